@@ -1,0 +1,1 @@
+"""Graphs, estimator settings and plans. Nothing here touches an array."""
