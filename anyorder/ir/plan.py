@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from anyorder.ir.estimators import Estimator
+from anyorder.ir.verdict import Verdict, judge
 
 Role = Literal["log_probs", "rewards", "values", "advantages", "baseline", "control_variate"]
 Credit = Literal["all", "now", "later"]
@@ -68,6 +69,7 @@ class Plan:
         streams_with_ends: Used instead of `streams` when episode ends or a mask are passed for a
             graph with no End node, since any Score node might then have ended the episode. None
             if that changes nothing.
+        unused: Nodes of a kind that takes an array, but that this plan has no use for.
     """
 
     estimator: Estimator
@@ -75,3 +77,12 @@ class Plan:
     streams: tuple[Stream, ...]
     streams_with_ends: tuple[Stream, ...] | None
     allow_bias: bool
+    unused: tuple[str, ...] = ()
+
+    def every_stream(self) -> tuple[Stream, ...]:
+        """The streams of both variants."""
+        return self.streams + (self.streams_with_ends or ())
+
+    def verdict(self, order: int) -> Verdict:
+        """Whether derivatives of this order are unbiased, with or without episode ends."""
+        return judge(self, order)

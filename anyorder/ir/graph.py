@@ -1,0 +1,209 @@
+"""A graph: the dependencies of one timestep, checked when it is built."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeVar
+
+from anyorder.errors import GraphError
+from anyorder.ir.names import MAX_EDGES, MAX_NODES, Edge, abridged, check_name, name_order
+from anyorder.ir.nodes import (
+    KINDS,
+    Advantage,
+    Baseline,
+    Control,
+    Helper,
+    Node,
+    Reward,
+    Score,
+    Value,
+)
+
+Kind = TypeVar("Kind", bound=Node)
+
+
+class Graph(Mapping[str, Node]):
+    """A read-only mapping from names to nodes.
+
+    >>> from anyorder.ir.nodes import Chance
+    >>> mdp = Graph(s=Chance("s[-1]", "a[-1]"), a=Score("s"), r=Reward("s", "a"))
+    >>> mdp.with_nodes(v=Value("s")).order
+    ('s', 'a', 'v', 'r')
+
+    Args:
+        nodes: Nodes whose names need not be Python identifiers.
+        metadata: Anything that JSON can hold. It is saved with the graph and never read.
+        named: More nodes.
+
+    Attributes:
+        order: The names in causal order, whatever order they were declared in.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node] | None = None,
+        /,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        **named: Node,
+    ) -> None:
+        for what, given in (("nodes", nodes), ("metadata", metadata)):
+            if not isinstance(given, Mapping | None):
+                raise GraphError(f"{what} must be a mapping, but is {given!r}")
+        self._nodes = {**(nodes or {}), **named}
+        if repeated := [name for name in named if name in (nodes or {})]:
+            raise GraphError(f"node {repeated[0]!r} is given twice")
+        self.metadata = deepcopy(dict(metadata or {}))
+        self._check()
+        self.order = self._causal_order()
+
+    def __getitem__(self, name: str) -> Node:
+        return self._nodes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._nodes)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        return self._nodes == other._nodes and self.metadata == other.metadata
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._nodes.items()))
+
+    def __repr__(self) -> str:
+        metadata = f", metadata={self.metadata!r}" if self.metadata else ""
+        return f"Graph({self._nodes!r}{metadata})"
+
+    def of_kind(self, kind: type[Kind]) -> dict[str, Kind]:
+        """The nodes of one kind, in causal order."""
+        return {name: node for name in self.order if isinstance(node := self[name], kind)}
+
+    def is_once(self, name: str) -> bool:
+        """Whether a node occurs once an episode. A Baseline or Control does if its Score does."""
+        node = self[name]
+        return getattr(
+            self[node.of] if isinstance(node, Baseline | Control) else node, "once", False
+        )
+
+    def with_nodes(self, nodes: Mapping[str, Node] | None = None, /, **named: Node) -> "Graph":
+        """A copy with these nodes added, or put in place of those with the same names."""
+        return Graph({**self, **(nodes or {}), **named}, metadata=self.metadata)
+
+    def without(self, *names: str) -> "Graph":
+        """A copy without these nodes."""
+        for name in names:
+            self._find(name, "cannot remove")
+        dropped = set(names)
+        return Graph({n: self[n] for n in self if n not in dropped}, metadata=self.metadata)
+
+    def renamed(self, names: Mapping[str, str]) -> "Graph":
+        """A copy with some nodes renamed, and every mention of them."""
+        for name in names:
+            self._find(name, "cannot rename")
+        nodes: dict[str, Node] = {}
+        for name, node in self.items():
+            changes: dict[str, Any] = {
+                "parents": [str(Edge(names.get(p, p), lag)) for p, lag in node.edges]
+            }
+            if isinstance(node, Value | Advantage):
+                changes["of"] = [names.get(reward, reward) for reward in node.of]
+            elif isinstance(node, Baseline | Control):
+                changes["of"] = names.get(node.of, node.of)
+            if (new_name := names.get(name, name)) in nodes:
+                raise GraphError(f"two nodes would be named {new_name!r}")
+            nodes[new_name] = node.replace(**changes)
+        return Graph(nodes, metadata=self.metadata)
+
+    def __or__(self, other: "Graph") -> "Graph":
+        """Both graphs' nodes. A name that they share must be the same node in each."""
+        if not isinstance(other, Graph):
+            return NotImplemented
+        for name, node in other.items():
+            if self.get(name, node) != node:
+                raise GraphError(
+                    f"node {name!r} is {self[name]!r} in one graph and {node!r} in the other; "
+                    "rename one with Graph.renamed"
+                )
+        return Graph({**self, **other}, metadata=self.metadata | other.metadata)
+
+    def _check(self) -> None:
+        check_node_count(len(self))
+        for name, node in self._nodes.items():
+            check_name(name)
+            if type(node) not in KINDS.values():
+                raise GraphError(f"node {name!r} must be one of {', '.join(KINDS)}, not {node!r}")
+        check_edge_count(sum(len(node.parents) for node in self._nodes.values()))
+        for name, node in self._nodes.items():
+            self._check_subject(name, node)
+            self._check_edges(name, node)
+
+    def _check_subject(self, name: str, node: Node) -> None:
+        """Check what `of` names."""
+        if isinstance(node, Value | Advantage):
+            for reward in node.of:
+                subject = self._find(reward, f"node {name!r} is of")
+                if not isinstance(subject, Reward) or subject.once:
+                    raise GraphError(f"node {name!r} is of {reward!r}, not of a per-step Reward")
+        elif isinstance(node, Baseline | Control):
+            subject = self._find(node.of, f"node {name!r} is of")
+            if not isinstance(subject, Score):
+                raise GraphError(f"node {name!r} is of {node.of!r}, not of a Score")
+            if isinstance(node, Control) and node.stein and not subject.reparameterised:
+                raise GraphError(
+                    f"node {name!r} is a Stein control variate, but its Score {node.of!r} has no "
+                    "reparameterisation; if there is one, declare it with reparameterised=True"
+                )
+
+    def _check_edges(self, name: str, node: Node) -> None:
+        once, reads = self.is_once(name), f"node {name!r} reads"
+        for edge in node.edges:
+            parent = self._find(edge.name, reads)
+            if isinstance(parent, Helper):
+                raise GraphError(
+                    f"{reads} {edge.name!r}, but nothing may read {type(parent).__name__} nodes; "
+                    "declare a Function that both read"
+                )
+            if getattr(parent, "once", False):
+                if edge.lag:
+                    raise GraphError(f"{reads} {str(edge)!r}, but a `once` node has no lag")
+            elif once:
+                raise GraphError(f"{reads} per-step {edge.name!r}, but occurs only once")
+
+    def _find(self, name: str, context: str) -> Node:
+        if name not in self._nodes:
+            hint = "; a lag is written 's[-1]'" if "[" in str(name) else ""
+            known = abridged(list(self))
+            raise GraphError(f"{context} {name!r}, which is not a node (they are {known}){hint}")
+        return self._nodes[name]
+
+    def _causal_order(self) -> tuple[str, ...]:
+        """`once` nodes first, then by the longest same-step path to a node, then by name."""
+        sorter = TopologicalSorter(
+            {name: [p for p, lag in node.edges if not lag] for name, node in self._nodes.items()}
+        )
+        try:
+            sorter.prepare()
+        except CycleError as error:
+            raise GraphError(
+                f"nodes {abridged(error.args[1], ' → ')} form a cycle within one step; "
+                "an edge from the step before is written 's[-1]'"
+            ) from None
+        order: list[str] = []
+        while ready := sorter.get_ready():
+            order += sorted(ready, key=name_order)
+            sorter.done(*ready)
+        return tuple(sorted(order, key=lambda name: not self.is_once(name)))
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise GraphError(f"the graph has {count:,} nodes, but the limit is {MAX_NODES:,}")
+
+
+def check_edge_count(count: int) -> None:
+    if count > MAX_EDGES:
+        raise GraphError(f"the graph has {count:,} edges, but the limit is {MAX_EDGES:,}")
