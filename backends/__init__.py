@@ -1,0 +1,1 @@
+"""One module per framework. Importing one is the choice: `from anyorder.backends import jax`."""

@@ -1,0 +1,82 @@
+"""TensorFlow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from anyorder.backends import _doubling, _tensorflow_namespace
+from anyorder.errors import InputError
+from anyorder.protocol import Array
+
+name = "tensorflow"
+xp: Any = _tensorflow_namespace
+
+
+def owns(value: object) -> bool:
+    return tf.is_tensor(value) or hasattr(value, "__tf_tensor__")  # the latter is a Keras variable
+
+
+def asarray(value: Any, like: Array | None = None) -> Array:
+    if isinstance(value, (tf.RaggedTensor, tf.SparseTensor)):
+        raise InputError(f"A {type(value).__name__} cannot be used. Pad it, and pass mask=.")
+    return tf.convert_to_tensor(value)
+
+
+def stop_gradient(x: Array) -> Array:
+    return tf.stop_gradient(x)
+
+
+def peek(x: Array) -> Any:
+    if not tf.executing_eagerly():
+        return None
+    x = tf.convert_to_tensor(x)
+    return x.numpy() if "CPU" in x.device else None
+
+
+def same_shape_at_run_time(name: str, x: Array, reference_name: str, reference: Array) -> Array:
+    shape, expected = tf.shape(x), tf.shape(reference)
+    same = tf.reduce_all(shape == expected)
+    message = [f"{name} has shape", shape, f"but {reference_name} has shape", expected]
+    with tf.control_dependencies([tf.Assert(same, message, summarize=len(x.shape))]):
+        # XLA drops assertions, but refuses this impossible shape, and its error gives the name.
+        checked = tf.reshape(x, tf.where(same, shape, -2), name="per_step_shapes_must_be_equal")
+    return tf.ensure_shape(checked, x.shape.merge_with(reference.shape))
+
+
+def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def differentiate(x: Array) -> Array:
+        x = tf.identity(x)  # so that other uses of x that `function` closes over stay constants
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            y = function(x)
+        return tf.convert_to_tensor(tape.gradient(y, x, unconnected_gradients="zero"))
+
+    return differentiate
+
+
+def gather(x: Array, index: Array) -> Array:
+    taken = tf.gather(tf.reshape(x, [-1]), _flat_index(x, index))
+    return tf.ensure_shape(tf.reshape(taken, tf.shape(x)), x.shape)
+
+
+def _flat_index(x: Array, index: Array) -> Array:
+    shape = tf.shape(x)
+    rows = tf.reshape(tf.range(tf.reduce_prod(shape[:-1])), shape[:-1])[..., None]
+    return tf.reshape(rows * shape[-1] + index, [-1])
+
+
+def scatter_add(x: Array, index: Array) -> Array:
+    sums = tf.math.unsorted_segment_sum(tf.reshape(x, [-1]), _flat_index(x, index), tf.size(x))
+    return tf.ensure_shape(tf.reshape(sums, tf.shape(x)), x.shape)
+
+
+def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
+    length = tf.shape(x)[axis]
+    time = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1))
+
+    def delay(values: Array, lag: int) -> Array:
+        inside = time >= lag if lag > 0 else time < length + lag
+        return tf.where(inside, tf.roll(values, lag, axis), 0.0)
+
+    return _doubling.solve(x, links * tf.ones_like(x), x.shape[axis] or 2**24, reverse, delay)
