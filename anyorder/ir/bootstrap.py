@@ -1,121 +1,98 @@
 """Whether a critic may stand in for the rewards after it.
 
 It may if its inputs d-separate those rewards from the earlier Score nodes and from what their
-log-probs read. This is Shachter's Bayes-ball, rolled from the rewards over a `Window`, for all
-streams at once: a set of streams is an integer with one bit each. docs/ir-spec.md has the proof.
+log-probs read. docs/ir-spec.md derives this, and shows that the `Window` covers every horizon.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 
-from anyorder.ir.causes import Causes, positions, union
+from anyorder.ir.bayes_ball import BayesBall, Visit
+from anyorder.ir.causes import Causes
 from anyorder.ir.graph import Graph
-from anyorder.ir.nodes import End, Function
-from anyorder.ir.open_path import describe_open_path
+from anyorder.ir.names import Edge, abridged
+from anyorder.ir.nodes import End
 from anyorder.ir.plan import Stream
 from anyorder.ir.window import Knowledge, Place, Window
 
-Ball = tuple[Place, bool]
-"""Where the ball is, and whether it came up from a child rather than down from a parent."""
 
+class Bootstrap:
+    """The check of every Value in a plan. Sets here are sets of Value nodes."""
 
-def open_paths(
-    graph: Graph, causes: Causes, streams: Sequence[Stream], *, every_score: bool
-) -> dict[str, str]:
-    """For each Value node that is unsafe to bootstrap from, the reason and a repair.
+    def __init__(self, graph: Graph, causes: Causes, streams: Sequence[Stream]) -> None:
+        rewards = {stream.value: stream.rewards for stream in streams if stream.value is not None}
+        self._graph, self._causes, self._window = graph, causes, Window(graph)
+        self._bit = {value: 1 << position for position, value in enumerate(rewards)}
+        self._every = (1 << len(rewards)) - 1
+        self._knowledge = Knowledge(self._window, self._bit)
+        self._targets = {r: self._bit[value] for value in rewards for r in rewards[value]}
+        # An End node decides which later rewards count, so it is part of every return.
+        self._targets |= dict.fromkeys(graph.of_kind(End), self._every)
+        self._leading = causes.summary.upstream(self._targets)
 
-    With `every_score`, each stream holds all Score nodes, not only those that can cause it.
-    """
-    valued = {stream.value: stream for stream in streams if stream.value is not None}
-    if not valued:
-        return {}
-    values, every = list(valued), (1 << len(valued)) - 1
-    bits = {value: 1 << position for position, value in enumerate(values)}
-    # An End node decides which later rewards count, so it is part of every return.
-    targets = dict.fromkeys(graph.of_kind(End), every) | {
-        reward: bits[value] for value, stream in valued.items() for reward in stream.rewards
-    }
-    caused = causes.summary.upstream(targets | bits)
-    window = Window(graph)
-    sources = window.read_by_log_probs(
-        {score: every if every_score else caused[score] for score in causes.scores}
-    )
-    search = _Search(window, Knowledge(window, bits), sources, every)
+    def open_paths(self, *, every_score: bool) -> dict[str, str]:
+        """For each Value that is unsafe to bootstrap from, the reason and a repair.
 
-    # Paths to this step's rewards are the easier to read, so they are looked for first.
-    search.roll(((name, 0), bit) for name, bit in targets.items())
-    entries = window.entries_to_future(causes.summary.upstream(targets))
-    search.roll((place, union(bit for _, bit in ways)) for place, ways in entries.items())
+        With `every_score`, each stream holds all Score nodes, not only those that can cause it.
+        """
+        caused = self._causes.summary.upstream(self._targets | self._bit)
+        scores = {
+            name: self._every if every_score else caused[name] for name in self._causes.scores
+        }
+        search = BayesBall(self._window, self._knowledge, self._window.sources(scores))
+        # Paths to this step's rewards are the easier to read, so they are looked for first.
+        search.roll({(name, 0): values for name, values in self._targets.items()})
+        search.roll(self._window.read_later(self._leading))
+        walks = {value: search.walk_back(bit) for value, bit in self._bit.items()}
+        return {value: self._explain(value, walk) for value, walk in walks.items() if walk}
 
-    reasons = {}
-    for position, ball in search.found.items():
-        walk = search.walk_back(ball, position)
-        last = walk[-1][0]
-        onward = []
-        if last[1] or not targets.get(last[0], 0) >> position & 1:
-            onward = window.onward(causes.summary, last, entries[last], targets, position)
-        reasons[values[position]] = describe_open_path(
-            window, causes, values[position], walk, onward
+    def _explain(self, value: str, walk: list[Visit]) -> str:
+        walk = walk + self._on_to_a_target(walk[-1].place, self._bit[value])
+        steps = [f"{self._label(place)} {'→' if rising else '←'}" for place, rising in walk[:-1]]
+        path = abridged([*steps, self._label(walk[-1].place)], " ", limit=16)
+        text = (
+            f"bootstrapping from {value!r} is biased: its inputs at step t leave open the path "
+            f"{path}. To close it, let {value!r} read {str(self._repair(walk))!r}"
         )
-    return reasons
+        for parent, _ in self._graph[value].edges:
+            if parent in self._window.functions and not self._window.functions[parent].lossless:
+                return f"{text} (or, if {parent!r} keeps all that it reads, declare it lossless)"
+        return text
 
+    def _on_to_a_target(self, place: Place, bit: int) -> list[Visit]:
+        """The rest of a path, which the ball did not roll because it lies in the future."""
+        import networkx as nx
 
-class _Search:
-    """Rolls the ball, and remembers how each stream's ball first came to each place."""
+        if place[1] == 0 and self._targets.get(place[0], 0) & bit:
+            return []
+        name, age = next(p for p in self._window.later_readers(place) if self._leading[p[0]] & bit)
+        search, reached_from = nx.bfs_edges(self._causes.summary.digraph, name), {}
+        while not self._targets.get(name, 0) & bit:
+            parent, name = next(search)
+            reached_from[name] = parent
+        names = [name]
+        while names[-1] in reached_from:
+            names.append(reached_from[names[-1]])
+        path = [Visit((names[-1], age), rising=True)]
+        for parent, child in pairwise(reversed(names)):
+            age -= min(lag for read, lag in self._graph[child].edges if read == parent)
+            path.append(Visit((child, age), rising=True))
+        return path
 
-    def __init__(
-        self, window: Window, knowledge: Knowledge, sources: dict[Place, int], streams: int
-    ) -> None:
-        self.window, self.knowledge, self.sources = window, knowledge, sources
-        self.searching = streams
-        self.found: dict[int, Ball] = {}
-        self.visited: dict[Ball, int] = defaultdict(int)
-        self.came_from: dict[Ball, list[tuple[int, Ball | None]]] = defaultdict(list)
-        self.waiting: dict[Ball, int] = {}
-        self.queue: deque[Ball] = deque()
+    def _repair(self, walk: list[Visit]) -> Edge:
+        """The node nearest to the target that a Value may read, and that is no collider."""
+        # A target that the path leaves by a child has no other node to offer.
+        candidates = walk[:-1] if walk[-2].rising else walk
+        return next(
+            Edge(name, age)
+            for (name, age), _ in reversed(candidates)
+            if age > 0 or (age == 0 and not self._causes.now[name] & ~self._causes.once)
+        )
 
-    def roll(self, starts: Iterable[tuple[Place, int]]) -> None:
-        for place, streams in starts:
-            self._arrive((place, True), streams, None)
-        while self.queue:
-            ball = self.queue.popleft()
-            for onward, streams in self._moves(ball, self.waiting.pop(ball) & self.searching):
-                self._arrive(onward, streams, ball)
-
-    def walk_back(self, end: Ball, position: int) -> list[Ball]:
-        """One stream's walk, from where it ended to where it started."""
-        walk: list[Ball] = []
-        ball: Ball | None = end
-        while ball is not None:
-            walk.append(ball)
-            ball = next(last for streams, last in self.came_from[ball] if streams >> position & 1)
-        return walk
-
-    def _arrive(self, ball: Ball, streams: int, last: Ball | None) -> None:
-        streams &= self.searching & ~self.visited[ball]
-        if not streams:
-            return
-        self.visited[ball] |= streams
-        self.came_from[ball].append((streams, last))
-        if opened := streams & self.sources.get(ball[0], 0) & ~self.knowledge.always(ball[0]):
-            self.found |= dict.fromkeys(positions(opened), ball)
-            self.searching ^= opened
-        if ball not in self.waiting:
-            self.queue.append(ball)
-        self.waiting[ball] = self.waiting.get(ball, 0) | streams
-
-    def _moves(self, ball: Ball, streams: int) -> Iterator[tuple[Ball, int]]:
-        place, rising = ball
-        up = down = streams & ~self.knowledge.always(place)
-        if not rising:
-            up = streams & self.knowledge.sometimes(place)
-        elif isinstance(self.window.graph[place[0]], Function):
-            down = 0  # It has no noise of its own for its children to share.
-        for parent in self.window.parents(place):
-            if not up & self.searching:
-                break
-            yield (parent, True), up
-        for child in self.window.children(place):
-            if not down & self.searching:
-                break
-            yield (child, False), down
+    def _label(self, place: Place) -> str:
+        name, age = place
+        if name in self._window.once:
+            return name
+        if age == self._window.far:
+            return f"{name}[t-{age} or before]"
+        return f"{name}[t{-age:+}]" if age else f"{name}[t]"

@@ -1,7 +1,7 @@
 """Estimator settings: small frozen values that `plan` and `compile` take."""
 
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import Any, ClassVar, get_args
 
 from anyorder.errors import InputError
 from anyorder.settings import Rate, checked_rate
@@ -85,3 +85,19 @@ class Surrogate(_Settings):
 
 
 Estimator = LoadedDiCE | DiCE | DiCEWithBaseline | LVC | Surrogate
+ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in get_args(Estimator)}
+
+
+def estimator_as_dict(estimator: Estimator) -> dict[str, Any]:
+    """The kind and the settings. A rate that is an array, whose value is never read, is None."""
+    settings = {field.name: getattr(estimator, field.name) for field in fields(estimator)}
+    return {"kind": type(estimator).__name__} | {
+        name: value if isinstance(value, float | bool) else None for name, value in settings.items()
+    }
+
+
+def check_estimator(estimator: object) -> None:
+    if not isinstance(estimator, Estimator):
+        raise InputError(
+            f"estimator must be settings such as LoadedDiCE(discount=0.99), but is {estimator!r}"
+        )

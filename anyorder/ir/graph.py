@@ -1,11 +1,11 @@
 """A graph: the dependencies of one timestep, checked when it is built."""
 
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from anyorder.errors import GraphError
+from anyorder.errors import GraphError, InputError
+from anyorder.ir.json_values import plain_json
 from anyorder.ir.names import MAX_EDGES, MAX_NODES, Edge, abridged, check_name, name_order
 from anyorder.ir.nodes import (
     KINDS,
@@ -18,6 +18,9 @@ from anyorder.ir.nodes import (
     Score,
     Value,
 )
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Kind = TypeVar("Kind", bound=Node)
 
@@ -37,6 +40,7 @@ class Graph(Mapping[str, Node]):
 
     Attributes:
         order: The names in causal order, whatever order they were declared in.
+        longest_lag: The most steps that any edge reaches back.
     """
 
     def __init__(
@@ -53,9 +57,10 @@ class Graph(Mapping[str, Node]):
         self._nodes = {**(nodes or {}), **named}
         if repeated := [name for name in named if name in (nodes or {})]:
             raise GraphError(f"node {repeated[0]!r} is given twice")
-        self.metadata = deepcopy(dict(metadata or {}))
+        self.metadata = plain_json(dict(metadata or {}), ("metadata",))
         self._check()
         self.order = self._causal_order()
+        self.longest_lag = max((lag for node in self.values() for _, lag in node.edges), default=0)
 
     def __getitem__(self, name: str) -> Node:
         return self._nodes[name]
@@ -130,6 +135,44 @@ class Graph(Mapping[str, Node]):
                 )
         return Graph({**self, **other}, metadata=self.metadata | other.metadata)
 
+    # These modules are imported where they are used, because they import this one.
+
+    def to_networkx(self) -> "nx.MultiDiGraph[str]":
+        """One step, with `kind` and the other fields on the nodes, and `lag` on the edges."""
+        from anyorder.ir.digraphs import to_networkx
+
+        return to_networkx(self)
+
+    @staticmethod
+    def from_networkx(digraph: "nx.DiGraph[str]") -> "Graph":
+        """The inverse of `to_networkx`. `lag` defaults to 0, and foreign attributes are ignored."""
+        from anyorder.ir.digraphs import from_networkx
+
+        return from_networkx(digraph)
+
+    def unroll(self, steps: int) -> "nx.DiGraph[tuple[str, int | None]]":
+        """A networkx DAG of `(name, step)` pairs. The step of a `once` node is None."""
+        from anyorder.ir.digraphs import unroll
+
+        return unroll(self, steps)
+
+    def to_mermaid(self, steps: int | None = None) -> str:
+        """The unrolled graph as a Mermaid flowchart; by default, long enough to show every edge."""
+        from anyorder.ir.drawings import Drawing
+
+        return Drawing(self, steps).mermaid()
+
+    def to_dot(self, steps: int | None = None) -> str:
+        """The same drawing in Graphviz's DOT language."""
+        from anyorder.ir.drawings import Drawing
+
+        return Drawing(self, steps).dot()
+
+    def _repr_svg_(self) -> str | None:
+        from anyorder.ir.svg import svg_if_legible
+
+        return svg_if_legible(self)
+
     def _check(self) -> None:
         check_node_count(len(self))
         for name, node in self._nodes.items():
@@ -197,6 +240,11 @@ class Graph(Mapping[str, Node]):
             order += sorted(ready, key=name_order)
             sorter.done(*ready)
         return tuple(sorted(order, key=lambda name: not self.is_once(name)))
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise InputError(f"graph must be a Graph, but is {graph!r}")
 
 
 def check_node_count(count: int) -> None:

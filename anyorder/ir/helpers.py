@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from anyorder.errors import BiasError, GraphError
-from anyorder.ir.causes import Causes, lowest
+from anyorder.ir.bitsets import lowest
+from anyorder.ir.causes import Causes
 from anyorder.ir.graph import Graph
 from anyorder.ir.names import abridged
 from anyorder.ir.nodes import Advantage, Baseline, Control, Reward, Value

@@ -1,4 +1,4 @@
-"""Node names, the edge syntax, and the limits on a graph's size."""
+"""Node names, the edge syntax, and the limits of this version of the IR."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from anyorder.errors import GraphError
 
+IR_VERSION = 1
 MAX_NODES = 20_000
 MAX_EDGES = 200_000
 MAX_LAG = 32

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 from anyorder.errors import GraphError
-from anyorder.ir.names import Edge, check_text, parse_edge
+from anyorder.ir.names import Edge, check_text, name_order, parse_edge
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Node:
     """What all kinds share. A parent is "s" for this step's s, or "s[-k]" for k steps before."""
 
@@ -17,8 +17,9 @@ class Node:
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
-        """The parents, each split into a name and a lag."""
-        return tuple(dict.fromkeys(map(parse_edge, self.parents)))
+        """The parents as names and lags, in an order that ignores how they were written."""
+        edges = set(map(parse_edge, self.parents))
+        return tuple(sorted(edges, key=lambda edge: (edge.lag, name_order(edge.name))))
 
     @classmethod
     def from_fields(cls, parents: Iterable[str] = (), **options: Any) -> Self:
@@ -38,9 +39,20 @@ class Node:
             if field.default is MISSING or getattr(self, field.name) != field.default
         }
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Node):
+            return NotImplemented
+        return self._meaning() == other._meaning()
+
+    def __hash__(self) -> int:
+        return hash(self._meaning())
+
     def __repr__(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.options().items()]
         return f"{type(self).__name__}({', '.join([*map(repr, self.parents), *options])})"
+
+    def _meaning(self) -> tuple[Any, ...]:
+        return type(self), self.edges, *self.options().items()
 
     def _fill(self, parents: tuple[str, ...], **options: Any) -> None:
         vars(self).update(parents=parents, **options)
@@ -59,7 +71,7 @@ def _one_or_several(names: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Chance(Node):
     """Random, with a distribution that the parameters do not enter. It needs no log-prob."""
 
@@ -69,7 +81,7 @@ class Chance(Node):
         self._fill(parents, once=once)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Score(Node):
     """Random, with a distribution that depends on the parameters. It is bound to its log-prob.
 
@@ -84,7 +96,7 @@ class Score(Node):
         self._fill(parents, once=once, reparameterised=reparameterised)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Function(Node):
     """Determined by its parents and the parameters.
 
@@ -98,7 +110,7 @@ class Function(Node):
         self._fill(parents, once=once, lossless=lossless)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Reward(Node):
     """A part of the objective, or of one agent's. It may depend on the parameters."""
 
@@ -109,7 +121,7 @@ class Reward(Node):
         self._fill(parents, once=once, agent=agent)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class End(Node):
     """Whether the episode ends after this step. With no parents, nothing in the graph ends it."""
 
@@ -117,7 +129,7 @@ class End(Node):
         self._fill(parents)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Value(Node):
     """A critic of the rewards named in `of`, by default every per-step reward."""
 
@@ -127,7 +139,7 @@ class Value(Node):
         self._fill(parents, of=_one_or_several(of))
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Advantage(Node):
     """Supplied advantages of the rewards named in `of`, by default every per-step reward."""
 
@@ -139,7 +151,7 @@ class Advantage(Node):
         self._fill(parents, of=_one_or_several(of))
 
 
-@dataclass(frozen=True, init=False, repr=False, kw_only=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False, kw_only=True)
 class Baseline(Node):
     """Subtracted from the return of the Score named in `of`, in place of the Value."""
 
@@ -150,7 +162,7 @@ class Baseline(Node):
         self._fill(parents, of=of, agent=agent)
 
 
-@dataclass(frozen=True, init=False, repr=False, kw_only=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False, kw_only=True)
 class Control(Node):
     """A control variate for the Score named in `of`, which it may read.
 

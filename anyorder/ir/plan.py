@@ -1,9 +1,10 @@
 """A plan: which log-probs enter which term, and a verdict on bias. It is plain data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from anyorder.ir.estimators import Estimator
+from anyorder.ir.report import plan_as_dict, plan_as_text
 from anyorder.ir.verdict import Verdict, judge
 
 Role = Literal["log_probs", "rewards", "values", "advantages", "baseline", "control_variate"]
@@ -86,3 +87,10 @@ class Plan:
     def verdict(self, order: int) -> Verdict:
         """Whether derivatives of this order are unbiased, with or without episode ends."""
         return judge(self, order)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan, its verdicts and its notes, as data for `json.dumps`."""
+        return plan_as_dict(self)
+
+    def __str__(self) -> str:
+        return plan_as_text(self)

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
-from anyorder.errors import BiasError, InputError
-from anyorder.ir.bootstrap import open_paths
+from anyorder.errors import BiasError
+from anyorder.ir.bootstrap import Bootstrap
 from anyorder.ir.causes import Causes
-from anyorder.ir.estimators import DiCE, Estimator
-from anyorder.ir.graph import Graph
+from anyorder.ir.estimators import DiCE, Estimator, check_estimator
+from anyorder.ir.graph import Graph, check_graph
 from anyorder.ir.helpers import Helpers, check_rewards, find_helpers
 from anyorder.ir.nodes import Advantage, Baseline, Control, End, Node, Reward, Score, Value
 from anyorder.ir.plan import Input, Plan, Role, Stream
 from anyorder.ir.streams import build_streams
 from anyorder.settings import is_exactly
+
+Streams = tuple[Stream, ...]
 
 _ROLES: dict[type[Node], Role] = {
     Score: "log_probs",
@@ -33,12 +35,8 @@ def plan(graph: Graph, estimator: Estimator, *, allow_bias: bool = False) -> Pla
         BiasError: A baseline reads what its Score can cause, or a critic leaves a path open.
         GraphError: The rewards, critics and baselines do not fit together.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(f"graph must be a Graph, but is {graph!r}")
-    if not isinstance(estimator, Estimator):
-        raise InputError(
-            f"estimator must be settings such as LoadedDiCE(discount=0.99), but is {estimator!r}"
-        )
+    check_graph(graph)
+    check_estimator(estimator)
     check_rewards(graph)
     causes = Causes(graph)
     helpers = Helpers() if isinstance(estimator, DiCE) else find_helpers(graph, causes)
@@ -49,18 +47,12 @@ def plan(graph: Graph, estimator: Estimator, *, allow_bias: bool = False) -> Pla
         with_ends, scores = build_streams(graph, causes, helpers, causes.every)
         with_ends = None if with_ends == streams else with_ends
 
-    paths = open_paths(graph, causes, streams, every_score=False)
-    streams = _with_paths(streams, paths)
-    if with_ends is not None:
-        paths = {
-            value: f"if any Score can end an episode, {path}; or say what ends one with an End node"
-            for value, path in open_paths(graph, causes, with_ends, every_score=True).items()
-        } | paths
-        with_ends = _with_paths(with_ends, paths)
+    if any(stream.value for stream in streams):
+        streams, with_ends = _with_open_paths(Bootstrap(graph, causes, streams), streams, with_ends)
 
     every_stream = streams + (with_ends or ())
-    if paths and not allow_bias and not is_exactly(estimator.gae_lambda, 1):
-        path = next(stream.open_path for stream in every_stream if stream.open_path)
+    path = next((stream.open_path for stream in every_stream if stream.open_path), None)
+    if path and not allow_bias and not is_exactly(estimator.gae_lambda, 1):
         raise BiasError(f"{path}. Otherwise set gae_lambda=1, or accept it with allow_bias=True")
 
     used = {*causes.names(scores), *graph.of_kind(Reward), *helpers.critics.values()}
@@ -76,5 +68,19 @@ def plan(graph: Graph, estimator: Estimator, *, allow_bias: bool = False) -> Pla
     )
 
 
-def _with_paths(streams: tuple[Stream, ...], paths: dict[str, str]) -> tuple[Stream, ...]:
-    return tuple(replace(s, open_path=paths[s.value]) if s.value in paths else s for s in streams)
+def _with_open_paths(
+    bootstrap: Bootstrap, streams: Streams, with_ends: Streams | None
+) -> tuple[Streams, Streams | None]:
+    def marked(variant: Streams, paths: dict[str, str]) -> Streams:
+        return tuple(
+            replace(s, open_path=paths[s.value]) if s.value in paths else s for s in variant
+        )
+
+    paths = bootstrap.open_paths(every_score=False)
+    if with_ends is None:
+        return marked(streams, paths), None
+    paths_with_ends = {
+        value: f"with no End node to say which Scores can end an episode, {path}"
+        for value, path in bootstrap.open_paths(every_score=True).items()
+    }
+    return marked(streams, paths), marked(with_ends, paths_with_ends | paths)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anyorder.errors import GraphError
-from anyorder.ir.causes import Causes, lowest, union
+from anyorder.ir.bitsets import lowest, union
+from anyorder.ir.causes import Causes
 from anyorder.ir.graph import Graph
 from anyorder.ir.helpers import Helpers
 from anyorder.ir.nodes import Reward, Value
@@ -56,8 +57,8 @@ def _group_rewards(
 ) -> dict[_Group, list[str]]:
     # The Value is among the effects because the bootstrap at a truncation is part of the target.
     critic_causes = {critic: ending | causes.ever([critic]) for critic in helpers.critics.values()}
-    for reward, critic in helpers.critics.items():
-        critic_causes[critic] |= causes.ever([reward])
+    for name, critic in helpers.critics.items():
+        critic_causes[critic] |= causes.ever([name])
 
     groups = defaultdict(list)
     for name, reward in graph.of_kind(Reward).items():

@@ -44,9 +44,8 @@ def _biases(plan: "Plan", order: int) -> Iterator[str]:
         yield "normalise centres and scales the estimate by statistics of the same batch"
     per_step = any(given.role == "rewards" and not given.once for given in plan.inputs)
     if per_step and not estimator.discount_steps and not is_exactly(estimator.discount, 1):
-        yield (
-            f"discount_steps=False leaves out the weight γ^t, and {_below_one('discount', estimator.discount)}"
-        )
+        cause = _below_one("discount", estimator.discount)
+        yield f"{cause}, but discount_steps=False leaves out the weight γ^t"
     has_past = any(term.credit != "now" for term in terms)
     if isinstance(estimator, Surrogate):
         if order > 1 and terms:

@@ -1,9 +1,9 @@
 """Every unrolling of a graph at once, as seen from the step at which a critic is read."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
-from anyorder.ir.causes import Summary
+from anyorder.ir.bitsets import Flow, union
 from anyorder.ir.graph import Graph
 from anyorder.ir.nodes import End, Function, Helper
 
@@ -17,12 +17,13 @@ class Window:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.once = {name for name in graph if graph.is_once(name)}
-        self.process = [name for name in graph.order if not isinstance(graph[name], Helper)]
-        self.readers: dict[str, list[tuple[str, int]]] = {name: [] for name in graph}
-        for name in self.process:
-            for parent, lag in graph[name].edges:
-                self.readers[parent].append((name, lag))
-        self.far = 2 * max((lag for node in graph.values() for _, lag in node.edges), default=0) + 2
+        self.functions = graph.of_kind(Function)
+        self.readers: dict[str, list[tuple[str, int]]] = {name: [] for name in graph.order}
+        for name in graph.order:
+            if not isinstance(graph[name], Helper):
+                for parent, lag in graph[name].edges:
+                    self.readers[parent].append((name, lag))
+        self.far = 2 * graph.longest_lag + 2
 
     def parents(self, place: Place) -> Iterator[Place]:
         name, age = place
@@ -30,7 +31,7 @@ class Window:
             yield parent, 0 if parent in self.once else min(age + lag, self.far)
 
     def children(self, place: Place) -> Iterator[Place]:
-        """The children up to the critic's step. Later ones lead to no earlier node."""
+        """The children up to the critic's step. Later ones lead back to no earlier node."""
         name, age = place
         for child, lag in self.readers[name]:
             if child in self.once:
@@ -41,117 +42,102 @@ class Window:
             elif age >= lag:
                 yield child, age - lag
 
-    def climb(
-        self, seeds: Mapping[Place, int], through: Callable[[Place], bool]
-    ) -> dict[Place, int]:
-        """Pass each set on to the parents, and from those that `through` allows, to theirs."""
+    def climb(self, seeds: Mapping[Place, int], through: Set[str], oldest: int) -> dict[Place, int]:
+        """Pass each seed to its parents, and on from the `through` nodes up to the age `oldest`."""
         sets: dict[Place, int] = defaultdict(int)
-        # Children come before their parents, so only the folded age can need a second pass.
-        layers = [
-            [(n, age) for n in self.process[::-1] if n not in self.once]
-            for age in range(self.far + 1)
-        ]
-        layers.append([(name, 0) for name in self.process[::-1] if name in self.once])
+
+        def pass_on(place: Place, members: int) -> None:
+            if members:
+                for parent in self.parents(place):
+                    sets[parent] |= members
+
         for place, members in seeds.items():
-            for parent in self.parents(place):
-                sets[parent] |= members
-        for layer in layers:
-            stack = [place for place in layer if through(place)]
-            changed = True
-            while changed:
-                changed = False
-                for place in stack:
-                    if members := sets.get(place, 0):
-                        for parent in self.parents(place):
-                            if members & ~sets[parent]:
-                                sets[parent] |= members
-                                changed = place[1] == self.far
+            pass_on(place, members)
+        children_first = [name for name in reversed(self.graph.order) if name in through]
+        per_step = [name for name in children_first if name not in self.once]
+        for age in range(oldest + 1):
+            if age == self.far:
+                # Folding makes loops, which one pass in causal order would not get round.
+                loops = Flow(
+                    (p, n) for n in per_step for p, _ in self.graph[n].edges if p in through
+                )
+                folded = loops.upstream({name: sets.get((name, age), 0) for name in per_step})
+                sets.update(((name, age), folded[name]) for name in per_step)
+            for name in per_step:
+                pass_on((name, age), sets.get((name, age), 0))
+        for name in children_first:
+            if name in self.once:
+                pass_on((name, 0), sets.get((name, 0), 0))
         return sets
 
-    def read_by_log_probs(self, scores: Mapping[str, int]) -> dict[Place, int]:
+    def sources(self, scores: Mapping[str, int]) -> dict[Place, int]:
         """The earlier Scores, and the random nodes that they read through any Functions."""
         earlier = {
             (name, age): streams
             for name, streams in scores.items()
             for age in ([0] if name in self.once else range(1, self.far + 1))
         }
-        read = self.climb(earlier, lambda place: isinstance(self.graph[place[0]], Function))
+        read = self.climb(earlier, self.functions.keys(), self.far)
         for place, streams in earlier.items():
             read[place] |= streams
-        return {p: s for p, s in read.items() if not isinstance(self.graph[p[0]], Function)}
+        return {place: streams for place, streams in read.items() if place[0] not in self.functions}
 
-    def entries_to_future(self, leading: Mapping[str, int]) -> dict[Place, list[tuple[Place, int]]]:
-        """The places read after the critic's step, each with its readers and where those lead."""
-        entries = defaultdict(list)
-        for name in self.process:
-            if leading[name] and name not in self.once:
-                for parent, lag in self.graph[name].edges:
-                    for age in range(1 if parent in self.once else lag):
-                        entries[parent, age].append(((name, min(age - lag, -1)), leading[name]))
-        return entries
+    def later_readers(self, place: Place) -> Iterator[Place]:
+        """Each child after the critic's step, at the earliest step that it can read `place`."""
+        name, age = place
+        for child, lag in self.readers[name]:
+            if name in self.once and child not in self.once:
+                yield child, -1
+            elif age < lag:
+                yield child, age - lag
 
-    def onward(
-        self,
-        summary: Summary,
-        place: Place,
-        ways: list[tuple[Place, int]],
-        targets: Mapping[str, int],
-        position: int,
-    ) -> list[Place]:
-        """A path through the future to one of a stream's targets."""
-        import networkx as nx
-
-        start = next(reader for reader, streams in ways if streams >> position & 1)
-        name, last = start[0], {}
-        steps = nx.bfs_edges(summary.digraph, name)
-        while not targets.get(name, 0) >> position & 1:
-            parent, name = next(steps)
-            last[name] = parent
-        names = [name]
-        while names[-1] in last:
-            names.append(last[names[-1]])
-        path = [start]
-        for name in names[-2::-1]:
-            parent, age = path[-1]
-            path.append((name, age - min(lag for p, lag in self.graph[name].edges if p == parent)))
-        return path
+    def read_later(self, leading: Mapping[str, int]) -> dict[Place, int]:
+        """Where each place leads by its children after the critic's step."""
+        return {
+            (name, age): union(leading[child] for child, _ in self.later_readers((name, age)))
+            for name, readers in self.readers.items()
+            for age in range(max((lag or name in self.once for _, lag in readers), default=0))
+        }
 
 
 class Knowledge:
-    """Which places each critic knows: its inputs, what they lose nothing of, and survival."""
+    """The places that each critic knows: its inputs, what those lose nothing of, and survival."""
 
-    def __init__(self, window: Window, values: Mapping[str, int]) -> None:
-        graph, far = window.graph, window.far
-        self.window, self.ends = window, set(graph.of_kind(End))
-        lossless = {name for name, node in graph.of_kind(Function).items() if node.lossless}
-        critics = {(value, 0): bit for value, bit in values.items()}
-        self._sometimes = window.climb(critics, lambda place: place[0] in lossless)
-        self._always = {p: s for p, s in self._sometimes.items() if p[0] not in window.once}
-
-        # At step 1, a `once` node cannot be learnt from a step that is two or more back.
-        at_step_one = window.climb(critics, lambda place: place[0] in lossless and place[1] <= 1)
-        self._always |= {p: s for p, s in at_step_one.items() if p[0] in window.once}
-
-        # A node is known at every folded age if one lossless reader is at every age that reads it.
-        changed = True
-        while changed:
-            changed = False
-            for name in window.process[::-1]:
-                if known := self._always.get((name, far), 0):
-                    kept = 0
-                    for reader, lag in window.readers[name]:
-                        if reader in lossless:
-                            streams = known
-                            for age in range(far - lag, far + 1):
-                                streams &= self._always.get((reader, age), 0)
-                            kept |= streams
-                    self._always[name, far] = kept
-                    changed |= kept != known
+    def __init__(self, window: Window, critics: Mapping[str, int]) -> None:
+        self._window, self._ends = window, window.graph.of_kind(End)
+        self._lossless = {name for name, node in window.functions.items() if node.lossless}
+        seeds = {(value, 0): bit for value, bit in critics.items()}
+        self._sometimes = window.climb(seeds, self._lossless, window.far)
+        # At step 1 nothing is older than 1, so a `once` node may not be known yet.
+        at_step_one = window.climb(seeds, self._lossless, 1)
+        self._always = {
+            place: at_step_one.get(place, 0) if place[0] in window.once else known
+            for place, known in self._sometimes.items()
+        }
+        self._keep_those_known_at_every_folded_age()
 
     def always(self, place: Place) -> int:
         """The critics that know a place at every step, and at every age that it stands for."""
-        return -1 if place[1] and place[0] in self.ends else self._always.get(place, 0)
+        return -1 if place[1] and place[0] in self._ends else self._always.get(place, 0)
 
     def sometimes(self, place: Place) -> int:
         """The critics that may know it at some step, or at some age that it stands for."""
         return self.always(place) | self._sometimes.get(place, 0)
+
+    def _keep_those_known_at_every_folded_age(self) -> None:
+        """Such a node needs a lossless child that is known at every age from which it is read."""
+        far = self._window.far
+        doubted = dict.fromkeys(place for place in self._always if place[1] == far)
+        while doubted:
+            place, _ = doubted.popitem()
+            kept = 0
+            for child, lag in self._window.readers[place[0]]:
+                if child in self._lossless:
+                    known = self._always[place]
+                    for age in range(far - lag, far + 1):
+                        known &= self._always.get((child, age), 0)
+                    kept |= known
+            if kept != self._always[place]:
+                self._always[place] = kept
+                if place[0] in self._lossless:
+                    doubted |= dict.fromkeys(p for p in self._window.parents(place) if p[1] == far)
