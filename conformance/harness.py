@@ -1,0 +1,75 @@
+"""What a case is given: a backend, and ways to make its arrays and take its derivatives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anyorder.conformance.case import Comparison
+from anyorder.protocol import Array, Backend
+
+Function = Callable[[Array], Array]
+
+
+class Harness:
+    """One backend on one device, with float64 available. It uses the protocol and nothing else.
+
+    Attributes:
+        device: As the user named it, or None for the framework's default.
+    """
+
+    def __init__(
+        self, backend: Backend, device: str | None = None, like: Array | None = None
+    ) -> None:
+        self.backend, self.xp, self.device, self._like = backend, backend.xp, device, like
+
+    def array(self, value: Any, dtype: Any = None) -> Array:
+        """Numbers as the backend's array on the device. NumPy arrays keep their dtype."""
+        return self.backend.asarray(np.asarray(value, dtype), self._like)
+
+    def host(self, x: Array) -> np.ndarray:
+        """The backend's array as a NumPy array."""
+        x = self.backend.stop_gradient(x)
+        return np.asarray(x.cpu() if self.backend.name == "torch" else x)
+
+    def derivatives(
+        self, function: Function, orders: int, at: float = 0.0, dtype: Any = np.float64
+    ) -> list[float]:
+        """Orders 0 to `orders` of a scalar function of a scalar."""
+        point = self.array(at, dtype)
+        found = [float(self.host(function(point)))]
+        for _ in range(orders):
+            function = self.backend.gradient(function)
+            found.append(float(self.host(function(point))))
+        return found
+
+    def hessian(self, function: Function, at: np.ndarray) -> np.ndarray:
+        """Every second derivative of a scalar function of an array, shaped `at.shape` twice."""
+        gradient, point = self.backend.gradient, self.array(at)
+
+        def row(unit: Array) -> np.ndarray:
+            return self.host(gradient(lambda x: self.xp.sum(gradient(function)(x) * unit))(point))
+
+        basis = np.eye(at.size, dtype=at.dtype).reshape(-1, *at.shape)
+        return np.reshape([row(self.array(unit)) for unit in basis], at.shape + at.shape)
+
+    def compare(
+        self,
+        function: Function,
+        expected: Sequence[float | None] | np.ndarray,
+        label: str = "",
+        *,
+        at: float = 0.0,
+        dtype: Any = np.float64,
+        **limits: float,
+    ) -> list[Comparison]:
+        """Compare order k of a scalar function of a scalar with `expected[k]`, unless it is None.
+
+        `limits` are a `Comparison`'s `tolerance` and `floor`.
+        """
+        found = self.derivatives(function, len(expected) - 1, at, dtype)
+        return [
+            Comparison(order, wanted, found[order], label, **limits)
+            for order, wanted in enumerate(expected)
+            if wanted is not None
+        ]
