@@ -41,6 +41,13 @@ class Flow:
         """For each node, the union of its own seed and its descendants'."""
         return self._spread(seeds, self._order[::-1], self._cycles.succ)
 
+    def one_edge_upstream(self, seeds: Mapping[str, int]) -> dict[str, int]:
+        """For each node, the union of its own seed and its children's."""
+        sets = defaultdict(int, seeds)
+        for parent, child in self.digraph.in_edges(seeds):
+            sets[parent] |= seeds[child]
+        return sets
+
     def _spread(
         self, seeds: Mapping[str, int], order: list[int], before: Mapping[int, Iterable[int]]
     ) -> dict[str, int]:

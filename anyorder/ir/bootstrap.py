@@ -15,6 +15,8 @@ from anyorder.ir.nodes import End
 from anyorder.ir.plan import Stream
 from anyorder.ir.window import Knowledge, Place, Window
 
+_SHORT_PATH = 3
+
 
 class Bootstrap:
     """The check of every Value in a plan. Sets here are sets of Value nodes."""
@@ -28,7 +30,11 @@ class Bootstrap:
         self._targets = {r: self._bit[value] for value in rewards for r in rewards[value]}
         # An End node decides which later rewards count, so it is part of every return.
         self._targets |= dict.fromkeys(graph.of_kind(End), self._every)
-        self._leading = causes.summary.upstream(self._targets)
+        # Whose targets each node leads to: within 0, 1, 2, … edges, and last by any path.
+        self._leading = [self._targets]
+        for _ in range(_SHORT_PATH):
+            self._leading.append(causes.summary.one_edge_upstream(self._leading[-1]))
+        self._leading.append(causes.summary.upstream(self._targets))
 
     def open_paths(self, *, every_score: bool) -> dict[str, str]:
         """For each Value that is unsafe to bootstrap from, the reason and a repair.
@@ -40,9 +46,10 @@ class Bootstrap:
             name: self._every if every_score else caused[name] for name in self._causes.scores
         }
         search = BayesBall(self._window, self._knowledge, self._window.sources(scores))
-        # Paths to this step's rewards are the easier to read, so they are looked for first.
+        # Short paths are easier to read and quicker to trace, so they are looked for first.
         search.roll({(name, 0): values for name, values in self._targets.items()})
-        search.roll(self._window.read_later(self._leading))
+        for leading in self._leading:
+            search.roll(self._window.read_later(leading))
         walks = {value: search.walk_back(bit) for value, bit in self._bit.items()}
         return {value: self._explain(value, walk) for value, walk in walks.items() if walk}
 
@@ -65,7 +72,12 @@ class Bootstrap:
 
         if place[1] == 0 and self._targets.get(place[0], 0) & bit:
             return []
-        name, age = next(p for p in self._window.later_readers(place) if self._leading[p[0]] & bit)
+        name, age = next(
+            reader
+            for leading in self._leading
+            for reader in self._window.later_readers(place)
+            if leading.get(reader[0], 0) & bit
+        )
         search, reached_from = nx.bfs_edges(self._causes.summary.digraph, name), {}
         while not self._targets.get(name, 0) & bit:
             parent, name = next(search)

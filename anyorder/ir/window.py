@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 
-from anyorder.ir.bitsets import Flow, union
+from anyorder.ir.bitsets import Flow
 from anyorder.ir.graph import Graph
 from anyorder.ir.nodes import End, Function, Helper
 
@@ -93,11 +93,13 @@ class Window:
 
     def read_later(self, leading: Mapping[str, int]) -> dict[Place, int]:
         """Where each place leads by its children after the critic's step."""
-        return {
-            (name, age): union(leading[child] for child, _ in self.later_readers((name, age)))
-            for name, readers in self.readers.items()
-            for age in range(max((lag or name in self.once for _, lag in readers), default=0))
-        }
+        sets: dict[Place, int] = defaultdict(int)
+        for name, members in leading.items():
+            if members and name not in self.once:
+                for parent, lag in self.graph[name].edges:
+                    for age in range(1 if parent in self.once else lag):
+                        sets[parent, age] |= members
+        return sets
 
 
 class Knowledge:
