@@ -14,6 +14,7 @@ ones_like, zeros_like, expand_dims = tf.ones_like, tf.zeros_like, tf.expand_dims
 astype, finfo = tf.cast, tf.experimental.numpy.finfo
 sum, mean, max = tf.reduce_sum, tf.reduce_mean, tf.reduce_max
 stack, concat, matrix_transpose = tf.stack, tf.concat, tf.linalg.matrix_transpose
+linalg = tf.linalg
 
 
 def isdtype(dtype: tf.DType, kind: str) -> builtins.bool:
