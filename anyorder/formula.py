@@ -6,15 +6,14 @@ docs/estimators.md derives it, and its extension to several choices in one step.
 """
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anyorder.advantages import standardise
 from anyorder.ir.plan import Credit
+from anyorder.boxes import box_of_past, staged_weight, times_change
 from anyorder.protocol import AllSum, Array
 from anyorder.settings import Rate, is_exactly
-from anyorder.steps import Steps
+from anyorder.steps import Steps, total
 from anyorder.variate import ControlVariate
 
 
@@ -54,12 +53,6 @@ def log_ratio(steps: Steps, log_probs: Array, behaviour: Array | None = None) ->
     return log_probs - (steps.backend.stop_gradient(log_probs) if behaviour is None else behaviour)
 
 
-def total(arrays: Sequence[Array | None]) -> Array | None:
-    """The sum of those that are not None, or None if all are."""
-    present = [x for x in arrays if x is not None]
-    return reduce(add, present) if present else None
-
-
 def objective_per_step(
     steps: Steps, chains: Sequence[Chain], options: Options, all_sum: AllSum | None
 ) -> Array:
@@ -76,44 +69,63 @@ def objective_per_step(
     return steps.discounted(estimate, options.discount)
 
 
-def _estimate(steps: Steps, chain: Chain, options: Options) -> Array:
+def _estimate(steps: Steps, chain: Chain, options: Options) -> Array | None:
     """exp(v_t) times the bracket."""
+    backend: Any = steps.backend
     rewards = chain.rewards
+    if rewards is not None and chain.choices and hasattr(backend, "is_constant"):
+        rewards = None if backend.is_constant(rewards) else rewards
     if rewards is not None:
-        rewards = rewards - steps.backend.stop_gradient(rewards)
+        rewards = rewards - backend.stop_gradient(rewards)
+    links = None
+    if chain.past is not None and not is_exactly(options.dice_lambda, 0):
+        links = steps.links(options.dice_lambda)
+    if links is not None and _can_stage(steps, chain, options):
+        [choice] = chain.choices
+        weight, rest = _bracket(steps, choice, rewards, options)
+        return staged_weight(backend, links, choice.log_ratio, weight, rest)
 
     def nested(credit: Credit, downstream: Array | None) -> Array | None:
         for choice in reversed(chain.choices):
             if choice.credit == credit:
-                downstream = _bracket(steps, choice, downstream, options)
+                weight, rest = _bracket(steps, choice, downstream, options)
+                if options.first_order:
+                    own = choice.log_ratio * weight
+                else:
+                    own = times_change(backend, choice.log_ratio, weight, not options.off_policy)
+                downstream = total([own, rest])
         return downstream
 
     bracket = nested("all", total([nested("now", rewards), nested("later", None)]))
-    if chain.past is None or is_exactly(options.dice_lambda, 0):
+    if links is None:
         return bracket
-    past = steps.accumulate(chain.past, options.dice_lambda, reverse=False) - chain.past
-    return steps.xp.exp(past) * bracket
+    return box_of_past(backend, links, chain.past, not options.off_policy) * bracket
 
 
-def _bracket(steps: Steps, choice: Choice, downstream: Array | None, options: Options) -> Array:
-    """expm1(d)·A + C − sg C + ρ·downstream, where C = sg(ρ)·m − ρ·ψ."""
+def _bracket(
+    steps: Steps, choice: Choice, downstream: Array | None, options: Options
+) -> tuple[Array, Array | None]:
+    """expm1(d)·A + C − sg C + ρ·downstream with C = sg(ρ)·m − ρ·ψ, as expm1(d)·weight + rest."""
     stop_gradient = steps.backend.stop_gradient
-    change = choice.log_ratio if options.first_order else steps.xp.expm1(choice.log_ratio)
-    # Writing ρ·x as x + change·x lets all three terms share one product.
-    weight, unweighted = choice.advantage, downstream
-    if downstream is not None and not options.first_order:
-        weight = weight + downstream
-    if choice.variate is not None:
-        sampled, expected = choice.variate
-        weight = weight - sampled
-        rest = expected - sampled
-        if options.off_policy:
-            rest = rest + stop_gradient(change) * expected
-            rest = rest - stop_gradient(rest) + stop_gradient(change * sampled)
-        else:
-            rest = rest - stop_gradient(rest)
-        unweighted = total([unweighted, rest])
-    return total([change * weight, unweighted])
+    weight = choice.advantage if options.first_order else total([choice.advantage, downstream])
+    if choice.variate is None:
+        return weight, downstream
+    sampled, expected = choice.variate
+    noise, offset = expected - sampled, None
+    if options.off_policy:
+        change = steps.xp.expm1(stop_gradient(choice.log_ratio))
+        noise, offset = noise + change * expected, change * stop_gradient(sampled)
+    return weight - sampled, total([noise - stop_gradient(noise), offset, downstream])
+
+
+def _can_stage(steps: Steps, chain: Chain, options: Options) -> bool:
+    return (
+        len(chain.choices) == 1
+        and chain.choices[0].credit == "all"
+        and not options.off_policy
+        and isinstance(options.dice_lambda, float)
+        and hasattr(steps.backend, "with_pull_back")
+    )
 
 
 def _standardised(

@@ -51,8 +51,10 @@ class Inputs:
     def flag(self, name: str) -> Array | None:
         """The named array as booleans, if it was given."""
         array = self.arrays.get(name)
-        if array is None or array.dtype == self.xp.bool:
-            return array
+        if array is None:
+            return None
+        if array.dtype == self.xp.bool:
+            return array | array  # a copy: the caller may refill its buffer before differentiating
         known = self._peek(array)
         if known is not None and not ((known == 0) | (known == 1)).all():
             other = known[(known != 0) & (known != 1)][0]

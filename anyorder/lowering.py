@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from anyorder.advantages import minus_other_rows, td_errors
 from anyorder.binding import Signature, behaviour_name, value_names
-from anyorder.formula import Chain, Choice, log_ratio, total
+from anyorder.formula import Chain, Choice, log_ratio
 from anyorder.ir.estimators import Estimator
 from anyorder.ir.plan import Stream, Term
 from anyorder.protocol import Array
-from anyorder.steps import Steps
+from anyorder.steps import Steps, total
 from anyorder.variate import ControlVariate, action_noise, read_variate
 
 

@@ -1,13 +1,35 @@
 """What a framework must offer for anyorder's formulas to run on it. See docs/backends.md."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 Array: TypeAlias = Any
 """A framework's array, or its tracer."""
 
 AllSum: TypeAlias = Callable[[Array], Array]
 """Sums a small array over all workers, and returns the total to each."""
+
+
+class Links(NamedTuple):
+    """What joins each step to the next: 1 where masked out, else 0 where ended, else `rate`.
+
+    Attributes:
+        rate: A float or a scalar array.
+        axis: The axis of time, which is negative.
+        ended, mask: Boolean arrays shaped like the steps, or None.
+    """
+
+    rate: Array | float
+    axis: int
+    ended: Array | None = None
+    mask: Array | None = None
+
+    def weights(self, xp: Any, like: Array) -> Array:
+        """The links as numbers, in an array of the shape and dtype of `like`."""
+        weights = self.rate * xp.ones_like(like)
+        if self.ended is not None:
+            weights = xp.where(self.ended, 0.0, weights)
+        return weights if self.mask is None else xp.where(self.mask, weights, 1.0)
 
 
 @runtime_checkable
@@ -28,12 +50,11 @@ class Backend(Protocol):
     def stop_gradient(self, x: Array) -> Array:
         """`x`, as a constant at every order and in every mode of differentiation."""
 
-    def recurrence(self, x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
-        """Solve y[t] = x[t] + links[t-1]·y[t-1], or in reverse y[t] = x[t] + links[t]·y[t+1].
+    def recurrence(self, x: Array, links: Links, reverse: bool) -> Array:
+        """Solve y[t] = x[t] + c[t-1]·y[t-1], or in reverse y[t] = x[t] + c[t]·y[t+1].
 
-        `links[t]` joins step t to step t+1, so the two directions are each other's transpose.
-        It is a number, a scalar array or an array shaped like `x`. `axis` is negative. The result
-        is differentiable to any order in `x` and in `links`.
+        c is `links.weights(xp, x)`. The two directions are each other's transpose. The result is
+        differentiable to any order in `x` and in `links.rate`.
         """
 
     def gather(self, x: Array, index: Array) -> Array:

@@ -1,13 +1,13 @@
 """A batch of steps: where its episodes start and end, and sums that respect those edges."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import index
 from typing import Any, Literal
 
 from anyorder.errors import InputError
 from anyorder.inputs import Inputs
-from anyorder.protocol import AllSum, Array, Backend
+from anyorder.protocol import AllSum, Array, Backend, Links
 from anyorder.settings import Rate, is_exactly
 
 Reduce = Literal["mean", "sum", "none"]
@@ -39,6 +39,8 @@ class Steps:
         self._time_axis = _checked_time_axis(time_axis, lead, inputs.shape(lead))
         self._rank = len(inputs.shape(lead)) + (time_axis is None)
         self.axis = -1 if self._time_axis is None else self._time_axis
+        if self._time_axis is not None and getattr(self.backend, "time_first", False):
+            self.axis = -self._rank
         for name in list(inputs.arrays):
             if name in per_row and len(inputs.shape(name)) == len(inputs.shape(lead)) - 1:
                 self._repeat_over_time(name)
@@ -63,7 +65,11 @@ class Steps:
     def result(self, x: Array) -> Array:
         """A per-step result, laid out as the caller's arrays are and zero on masked steps."""
         x = self.only(self.mask, x)
-        return x[..., 0] if self._time_axis is None else x
+        if self._time_axis is None:
+            return x[..., 0]
+        return (
+            x if self._time_axis == self.axis else self.xp.moveaxis(x, self.axis, self._time_axis)
+        )
 
     def only(self, keep: Array | None, x: Array) -> Array:
         """`x` where `keep` is true and zero elsewhere, even if it holds NaN there."""
@@ -81,20 +87,11 @@ class Steps:
         """Within each episode, y[t] = x[t] + rate·y[t-1], or in reverse x[t] + rate·y[t+1]."""
         if is_exactly(rate, 0):
             return x
-        return self.backend.recurrence(x, self.links(rate), self.axis, reverse)
+        return self.backend.recurrence(x, self.links(rate), reverse)
 
-    def links(self, rate: Rate) -> Array | float:
-        """What joins each step to the next: `rate`, but 0 at an end and 1 over a masked step."""
-        links = rate
-        if self._ended is not None:
-            if "continues" not in self._cache:
-                self._cache["continues"] = self.as_number(~self._ended)
-            links = self._cache["continues"]
-            if not is_exactly(rate, 1):
-                links = links * rate
-        if self.mask is None:
-            return links
-        return self.xp.where(self.mask, links * self._ones() if self._ended is None else links, 1.0)
+    def links(self, rate: Rate) -> Links:
+        """What joins each step to the next, when sums decay at `rate`."""
+        return Links(rate, self.axis, self._ended, self.mask)
 
     def position(self) -> Array:
         """How many real steps of its episode precede each step. It may need broadcasting."""
@@ -153,16 +150,20 @@ class Steps:
         return None if flag is None else self._laid_out(flag)
 
     def _laid_out(self, x: Array) -> Array:
-        return x[..., None] if self._time_axis is None else x
+        if self._time_axis is None:
+            return x[..., None]
+        return (
+            x if self._time_axis == self.axis else self.xp.moveaxis(x, self._time_axis, self.axis)
+        )
 
     def _repeat_over_time(self, name: str) -> None:
         inputs = self._inputs
         ones = self.xp.ones_like(inputs.number(self._lead))
         one_step = f"one step of {self._lead}"
-        inputs.arrays[one_step] = self.xp.sum(ones, axis=self.axis)
+        inputs.arrays[one_step] = self.xp.sum(ones, axis=self._time_axis)
         inputs.require_same_shape(name, one_step)
         del inputs.arrays[one_step]
-        inputs.arrays[name] = self.xp.expand_dims(inputs.number(name), axis=self.axis) * ones
+        inputs.arrays[name] = self.xp.expand_dims(inputs.number(name), axis=self._time_axis) * ones
 
 
 def checked_axis(name: str, axis: Any, array: str, shape: tuple[Any, ...]) -> int:
@@ -180,3 +181,12 @@ def _checked_time_axis(time_axis: int | None, array: str, shape: tuple[Any, ...]
     if not shape:
         raise InputError(f"{array} is a scalar. Pass time_axis=None for steps with no time axis.")
     return checked_axis("time_axis", time_axis, array, shape)
+
+
+def total(arrays: Iterable[Array | None]) -> Array | None:
+    """The sum of those that are not None, or None if all are."""
+    result = None
+    for x in arrays:
+        if x is not None:
+            result = x if result is None else result + x
+    return result

@@ -7,10 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from anyorder.backends import _jax_hints, _jax_recurrence
 from anyorder.protocol import Array
 
 name = "jax"
 xp: Any = jnp
+time_first = True
+recurrence = _jax_recurrence.recurrence
+zero_valued, stationary = _jax_hints.zero_valued, _jax_hints.stationary
 
 
 def owns(value: object) -> bool:
@@ -43,14 +47,3 @@ def gather(x: Array, index: Array) -> Array:
 def scatter_add(x: Array, index: Array) -> Array:
     rows = jnp.indices(x.shape, sparse=True)[:-1]
     return jnp.zeros_like(x).at[(*rows, index)].add(x)
-
-
-@jax.jit(static_argnums=(2, 3))
-def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
-    def step(carry: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        y = row[0] + (row[1] * carry if reverse else carry)
-        return (y if reverse else row[1] * y), y
-
-    rows = jnp.moveaxis(x, axis, 0), jnp.moveaxis(links * jnp.ones_like(x), axis, 0)
-    start = jnp.zeros_like(jnp.sum(rows[0] * rows[1], axis=0))
-    return jnp.moveaxis(jax.lax.scan(step, start, rows, reverse=reverse)[1], 0, axis)

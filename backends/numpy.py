@@ -7,11 +7,10 @@ from typing import Any
 import autograd
 import numpy as np
 from autograd.extend import Box, defjvp, defvjp, primitive
-from autograd.numpy.numpy_vjps import unbroadcast
 from autograd.tracer import getval
 
 from anyorder.backends import _numpy_namespace
-from anyorder.protocol import Array
+from anyorder.protocol import Array, Links
 
 name = "numpy"
 xp: Any = _numpy_namespace
@@ -37,39 +36,41 @@ def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return autograd.grad(function)
 
 
+def recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    return _solve(x, links.rate, links, reverse)
+
+
 @primitive
-def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
+def _solve(x: Array, rate: Array | float, links: Links, reverse: bool) -> Array:
     from anyorder.backends import _kernel  # importing numba takes a moment
 
-    return _kernel.solve(np.asarray(x), links, axis, reverse)
+    return _kernel.solve(np.asarray(x), links._replace(rate=float(rate)), reverse)
 
 
-def _delay(x: Array, lag: int, axis: int) -> Array:
-    inside = np.ones(x.shape[axis:][:1] + (1,) * (-axis - 1), np.bool_)
-    inside[slice(lag) if lag > 0 else slice(lag, None)] = False
-    return xp.where(inside, xp.roll(x, lag, axis=axis), 0.0)
-
-
-def _links_vjp(y: Array, x: Array, links: Array, axis: int, reverse: bool) -> Array:
-    def pull_back(g: Array) -> Array:
-        adjoint = recurrence(g, links, axis, not reverse)
-        early, late = (adjoint, y) if reverse else (y, adjoint)
-        return unbroadcast(early * _delay(late, -1, axis), xp.metadata(links))
-
-    return pull_back
-
-
-def _links_jvp(g: Array, y: Array, x: Array, links: Array, axis: int, reverse: bool) -> Array:
-    source = g * _delay(y, -1, axis) if reverse else _delay(g * y, 1, axis)
-    return recurrence(source, links, axis, reverse)
+def _rate_source(y: Array, links: Links, reverse: bool) -> Array:
+    """What a unit change of the rate adds to x, given the solution y."""
+    axis, shape = links.axis, np.zeros(y.shape, y.dtype)
+    scaled = links._replace(rate=1.0).weights(np, shape) - links._replace(rate=0.0).weights(
+        np, shape
+    )
+    np.moveaxis(scaled, axis, 0)[-1:] = 0  # the last step leads nowhere
+    return scaled * xp.roll(y, -1, axis=axis) if reverse else xp.roll(scaled * y, 1, axis=axis)
 
 
 defvjp(
-    recurrence,
-    lambda _, x, links, axis, reverse: lambda g: recurrence(g, links, axis, not reverse),
-    _links_vjp,
+    _solve,
+    lambda _, x, rate, links, reverse: lambda g: _solve(g, rate, links, not reverse),
+    lambda y, x, rate, links, reverse: (
+        lambda g: xp.sum(_solve(g, rate, links, not reverse) * _rate_source(y, links, reverse))
+    ),
 )
-defjvp(recurrence, "same", _links_jvp)
+defjvp(
+    _solve,
+    "same",
+    lambda g, y, x, rate, links, reverse: _solve(
+        g * _rate_source(y, links, reverse), rate, links, reverse
+    ),
+)
 
 
 def gather(x: Array, index: Array) -> Array:

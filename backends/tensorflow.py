@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from anyorder.backends import _doubling, _tensorflow_namespace
 from anyorder.errors import InputError
-from anyorder.protocol import Array
+from anyorder.protocol import Array, Links
 
 name = "tensorflow"
 xp: Any = _tensorflow_namespace
@@ -71,7 +71,8 @@ def scatter_add(x: Array, index: Array) -> Array:
     return tf.ensure_shape(tf.reshape(sums, tf.shape(x)), x.shape)
 
 
-def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
+def recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    axis = links.axis
     length = tf.shape(x)[axis]
     time = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1))
 
@@ -79,4 +80,4 @@ def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Arra
         inside = time >= lag if lag > 0 else time < length + lag
         return tf.where(inside, tf.roll(values, lag, axis), 0.0)
 
-    return _doubling.solve(x, links * tf.ones_like(x), x.shape[axis] or 2**24, reverse, delay)
+    return _doubling.solve(x, links.weights(xp, x), x.shape[axis] or 2**24, reverse, delay)

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from anyorder.backends import _doubling
-from anyorder.protocol import Array
+from anyorder.protocol import Array, Links
 
 name = "torch"
 xp: Any = array_api_compat.torch
+
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
 def owns(value: object) -> bool:
@@ -34,7 +36,7 @@ def _transformed() -> bool:
 
 
 def peek(x: Array) -> Any:
-    if _transformed() or type(x) not in (torch.Tensor, torch.nn.Parameter) or not x.is_cpu:
+    if _transformed() or type(x) not in _ORDINARY or not x.is_cpu:
         return None
     return x.detach().double().numpy()
 
@@ -62,8 +64,64 @@ def scatter_add(x: Array, index: Array) -> Array:
     return torch.zeros_like(x).scatter_add(-1, index.long(), x)
 
 
-def recurrence(x: Array, links: Array | float, axis: int, reverse: bool) -> Array:
-    def delay(values: Array, lag: int) -> Array:
-        return torch.nn.functional.pad(values, (0, 0) * (-axis - 1) + (lag, -lag))
+def is_plain(*arrays: Array | None) -> bool:
+    if (
+        _transformed()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    ):
+        return False
+    for x in arrays:
+        if x is None:
+            continue
+        if type(x) not in _ORDINARY or torch._C._functorch.is_legacy_batchedtensor(x):
+            return False
+    return True
 
-    return _doubling.solve(x, links * torch.ones_like(x), x.shape[axis], reverse, delay)
+
+def is_constant(x: Array) -> bool:
+    return is_plain(x) and not x.requires_grad
+
+
+class _PulledBack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Callable[..., Array], pull_back: Any, *arrays: Array) -> Array:
+        ctx.pull_back = pull_back
+        ctx.save_for_backward(*arrays)
+        return value(*arrays)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Array) -> tuple[Array | None, ...]:
+        return None, None, *ctx.pull_back(cotangent, ctx.needs_input_grad[2:], *ctx.saved_tensors)
+
+
+def with_pull_back(value: Callable[..., Array], pull_back: Any, *arrays: Array | None) -> Array:
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in arrays):
+        return _PulledBack.apply(value, pull_back, *arrays)
+    return value(*arrays)
+
+
+def recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    if not (isinstance(links.rate, float) and is_plain(x)):
+        return _traceable_recurrence(x, links, reverse)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _PulledBack.apply(
+            lambda x: recurrence(x, links, reverse),
+            lambda cotangent, *_: [recurrence(cotangent, links, not reverse)],
+            x,
+        )
+    if not x.is_cpu:
+        return _traceable_recurrence(x, links, reverse)
+    from anyorder.backends import _kernel  # importing numba takes a moment
+
+    ended, mask = (None if flag is None else flag.numpy() for flag in (links.ended, links.mask))
+    host_links = Links(links.rate, links.axis, ended, mask)
+    return torch.from_numpy(_kernel.solve(x.numpy(force=True), host_links, reverse))
+
+
+def _traceable_recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    def delay(values: Array, lag: int) -> Array:
+        return torch.nn.functional.pad(values, (0, 0) * (-links.axis - 1) + (lag, -lag))
+
+    return _doubling.solve(x, links.weights(xp, x), x.shape[links.axis], reverse, delay)

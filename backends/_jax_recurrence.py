@@ -1,0 +1,81 @@
+"""The linear recurrence as a JAX primitive: linear, so that its transpose is itself reversed."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from anyorder.backends import _jax_solvers
+from anyorder.backends._jax_solvers import CUT, DECAY, PASS, weights
+from anyorder.protocol import Array, Links
+
+
+@partial(jax.jit, static_argnames=("axis", "reverse"), inline=True)
+def _bind(x: Array, rate: Array, ended: Any, mask: Any, axis: int, reverse: bool) -> Array:
+    kinds = jnp.full_like(x, DECAY, jnp.uint8)
+    if ended is not None:
+        kinds = jnp.where(ended, CUT, kinds)
+    if mask is not None:
+        kinds = jnp.where(mask, kinds, PASS)
+    rate = jnp.asarray(rate, x.dtype)
+    # XLA folds this away. It gives x the result's type when only the links vary over devices.
+    x = x + jnp.zeros_like(weights(rate, kinds))
+    return _solve.bind(x, rate, kinds, axis=axis, reverse=reverse)
+
+
+def recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    """`Backend.recurrence`."""
+    return _bind(x, links.rate, links.ended, links.mask, links.axis, reverse)
+
+
+def _rate_tangent(
+    tangent: Array, y: Array, x: Array, rate: Array, kinds: Array, *, axis: int, reverse: bool
+) -> Array:
+    axis %= y.ndim
+    scaled = (kinds == DECAY) & (lax.broadcasted_iota(int, y.shape, axis) < y.shape[axis] - 1)
+    if reverse:
+        source = jnp.where(scaled, jnp.roll(y, -1, axis), 0)
+    else:
+        source = jnp.roll(jnp.where(scaled, y, 0), 1, axis)
+    return _solve.bind(tangent * source, rate, kinds, axis=axis - y.ndim, reverse=reverse)
+
+
+def _transpose(
+    cotangent: Any, x: Any, rate: Array, kinds: Array, *, axis: int, reverse: bool
+) -> Any:
+    if not isinstance(cotangent, ad.Zero):
+        cotangent = _solve.bind(cotangent, rate, kinds, axis=axis, reverse=not reverse)
+    return cotangent, None, None
+
+
+def _batch(arrays: Any, dims: Any, *, axis: int, reverse: bool) -> tuple[Array, int]:
+    # `axis` counts from the end, so a new leading axis leaves it alone.
+    def lead(x: Array, rate: Array, kinds: Array) -> tuple[Array, Array, Array]:
+        return (
+            x,
+            rate if dims[1] is None and not rate.ndim else jnp.broadcast_to(rate, x.shape),
+            kinds,
+        )
+
+    x, rate, kinds = jax.vmap(lead, in_axes=tuple(dims))(*arrays)
+    rate = arrays[1] if rate.ndim < x.ndim else rate
+    return _solve.bind(x, rate, kinds, axis=axis, reverse=reverse), 0
+
+
+_solve = Primitive("anyorder_recurrence")
+_solve.def_impl(jax.jit(_solve.bind, static_argnames=("axis", "reverse")))
+_solve.def_abstract_eval(lambda x, *_, **__: x.update(weak_type=False))
+mlir.register_lowering(_solve, mlir.lower_fun(_jax_solvers.in_parallel, multiple_results=False))
+mlir.register_lowering(_solve, mlir.lower_fun(_jax_solvers.on_cpu, multiple_results=False), "cpu")
+ad.defjvp2(
+    _solve,
+    lambda tangent, y, x, rate, kinds, **params: _solve.bind(tangent, rate, kinds, **params),
+    _rate_tangent,
+    None,
+)
+ad.primitive_transposes[_solve] = _transpose
+batching.primitive_batchers[_solve] = _batch
