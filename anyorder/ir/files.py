@@ -123,11 +123,12 @@ def _parse(text: str | bytes) -> dict[str, Any]:
 
 def _check_version(document: dict[str, Any]) -> None:
     """This comes first, since a newer file's other fields may mean anything."""
-    version = document.get("ir_version")
-    if type(version) is int and version > IR_VERSION:
+    version: Any = document.get("ir_version")
+    is_number = type(version) in (int, float)
+    if is_number and version > IR_VERSION:
         cause = f"{reprlib.repr(version)} is newer than {IR_VERSION}; upgrade anyorder to read it"
         raise located(("ir_version",), cause)
-    if type(version) is not int or version != IR_VERSION:
+    if not is_number or version != IR_VERSION:
         found = reprlib.repr(version) if "ir_version" in document else "missing"
         raise located(("ir_version",), f"must be the integer {IR_VERSION}, but is {found}")
 

@@ -1,12 +1,14 @@
 """A graph: the dependencies of one timestep, checked when it is built."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeVar
+from unicodedata import normalize
 
 from anyorder.errors import GraphError, InputError
 from anyorder.ir.json_values import plain_json
-from anyorder.ir.names import MAX_EDGES, MAX_NODES, Edge, abridged, check_name, name_order
+from anyorder.ir.names import MAX_EDGES, MAX_NODES, abridged, check_name, name_order
 from anyorder.ir.nodes import (
     KINDS,
     Advantage,
@@ -111,16 +113,9 @@ class Graph(Mapping[str, Node]):
             self._find(name, "cannot rename")
         nodes: dict[str, Node] = {}
         for name, node in self.items():
-            changes: dict[str, Any] = {
-                "parents": [str(Edge(names.get(p, p), lag)) for p, lag in node.edges]
-            }
-            if isinstance(node, Value | Advantage):
-                changes["of"] = [names.get(reward, reward) for reward in node.of]
-            elif isinstance(node, Baseline | Control):
-                changes["of"] = names.get(node.of, node.of)
             if (new_name := names.get(name, name)) in nodes:
                 raise GraphError(f"two nodes would be named {new_name!r}")
-            nodes[new_name] = node.replace(**changes)
+            nodes[new_name] = node.renamed(names)
         return Graph(nodes, metadata=self.metadata)
 
     def __or__(self, other: "Graph") -> "Graph":
@@ -180,9 +175,21 @@ class Graph(Mapping[str, Node]):
             if type(node) not in KINDS.values():
                 raise GraphError(f"node {name!r} must be one of {', '.join(KINDS)}, not {node!r}")
         check_edge_count(sum(len(node.parents) for node in self._nodes.values()))
+        self._respell_mentions()
         for name, node in self._nodes.items():
             self._check_subject(name, node)
             self._check_edges(name, node)
+
+    def _respell_mentions(self) -> None:
+        """Python turns the keyword ϕ into φ but leaves "ϕ" alone, and editors respell accents."""
+        unknown = {name for node in self.values() for name in node.mentions()} - set(self)
+        if unknown:
+            spellings = defaultdict(list)
+            for name in self:
+                spellings[normalize("NFKC", name)].append(name)
+            matches = {name: spellings[normalize("NFKC", name)] for name in unknown}
+            if names := {name: found[0] for name, found in matches.items() if len(found) == 1}:
+                self._nodes = {name: node.renamed(names) for name, node in self.items()}
 
     def _check_subject(self, name: str, node: Node) -> None:
         """Check what `of` names."""

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+from types import NoneType
 from typing import Any
 
 from anyorder.errors import GraphError
@@ -37,9 +38,11 @@ def located(location: Location, cause: str) -> GraphError:
 
 def plain_json(value: Any, location: Location = ()) -> Any:
     """A copy made of dicts, lists and scalars that survives being written and read."""
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         if len(location) >= MAX_NESTING:
             raise located(location[:3], f"nested more than {MAX_NESTING} deep")
+        if not value:  # A shortcut: a file within the size limit can hold a million of these.
+            return {} if isinstance(value, dict) else []
         if not isinstance(value, dict):
             return [plain_json(item, (*location, index)) for index, item in enumerate(value)]
         for key in value:
@@ -54,6 +57,8 @@ def plain_json(value: Any, location: Location = ()) -> Any:
             value.encode()
         except UnicodeEncodeError:
             raise located(location, "holds half of a surrogate pair, which is not text") from None
-    elif not (isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))):
+    elif not (
+        isinstance(value, (int, NoneType)) or (isinstance(value, float) and math.isfinite(value))
+    ):
         raise located(location, f"JSON cannot hold {reprlib.repr(value)}")
     return value

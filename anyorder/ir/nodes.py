@@ -1,6 +1,6 @@
 """The kinds of node. A node says what it reads, and holds no arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -30,6 +30,18 @@ class Node:
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return self.from_fields(**{"parents": self.parents, **self.options(), **changes})
+
+    def mentions(self) -> tuple[str, ...]:
+        """The names in `parents` and `of`."""
+        return *(edge.name for edge in self.edges), *_one_or_several(getattr(self, "of", ()))
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """A copy that mentions other nodes by their new names."""
+        parents = [str(Edge(names.get(name, name), lag)) for name, lag in self.edges]
+        if not (of := getattr(self, "of", None)):
+            return self.replace(parents=parents)
+        of = names.get(of, of) if isinstance(of, str) else [names.get(name, name) for name in of]
+        return self.replace(parents=parents, of=of)
 
     def options(self) -> dict[str, Any]:
         """The fields besides `parents` that differ from their defaults."""

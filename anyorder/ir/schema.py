@@ -55,7 +55,7 @@ class GraphFile(BaseModel):
     model_config = _STRICT
 
     editor_hint: str = Field("", alias="$schema", title="Schema", description="Ignored.")
-    ir_version: int = Field(json_schema_extra={"const": IR_VERSION})
+    ir_version: float = Field(json_schema_extra={"type": "integer", "const": IR_VERSION})
     nodes: dict[str, _Node] = Field(
         max_length=MAX_NODES,
         description=f'Nodes by name. A parent is "s", or "s[-k]" for a k from 1 to {MAX_LAG}.',

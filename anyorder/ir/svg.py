@@ -1,6 +1,5 @@
 """The unrolled graph as a picture for notebooks: a row for each node, a column for each step."""
 
-import math
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from anyorder.ir.digraphs import Occurrence
@@ -12,6 +11,7 @@ _HEIGHT, _ROW, _GAP, _LETTER = 30, 62, 90, 9
 _INK = "#4b5563"
 
 Point = complex
+"""x + yj, with y downwards."""
 
 
 def svg_if_legible(graph: Graph) -> str | None:
@@ -32,7 +32,7 @@ def svg_if_legible(graph: Graph) -> str | None:
 
     centres: dict[Occurrence, Point] = {}
     for index, (title, occurrences) in enumerate(drawing.columns.items()):
-        x = (width + _GAP) * (index + 0.5)
+        x = (width + _GAP) * index + width // 2 + _GAP // 3
         _add(svg, "text", x=x, y=24, fill=_INK).text = title
         centres |= {occurrence: Point(x, rows[occurrence[0]]) for occurrence in occurrences}
     for tail, head in drawing.unrolled.edges:
@@ -51,23 +51,29 @@ def _add(parent: Element, tag: str, **attributes: object) -> Element:
 
 
 def _arrow(svg: Element, tail: Point, head: Point, width: int) -> None:
-    span = head - tail
-    middle = tail + span / 2
-    if abs(span.imag) > _ROW or abs(span.real) > width + _GAP:
-        # A straight line could pass through the nodes between.
-        clearance = width if span.real == 0 else _HEIGHT
-        middle += 1j * span / abs(span) * (clearance + 2 * math.sqrt(abs(span)))
-    start, tip = _on_border(tail, middle, width), _on_border(head, middle, width)
-    back = (middle - tip) / abs(middle - tip) * 9
-    curve = f"M{_xy(start)} Q{_xy(middle)} {_xy(tip)}"
-    _add(svg, "path", d=curve, fill="none", stroke=_INK)
+    """An edge that keeps to the gaps between rows and columns, so that it crosses no node."""
+    span, side = head - tail, width / 2
+    if span == _ROW * 1j:
+        points = [tail + _HEIGHT * 0.5j, head - _HEIGHT * 0.5j]
+    elif span.real == 0:
+        lane = side + min(4 + 8 * span.imag / _ROW, _GAP * 0.6)
+        points = [tail + side, tail + lane + 16j, head + lane - 16j, head + side]
+    elif span.real <= width + _GAP:
+        points = [tail + side, head - side]
+    else:
+        gutter = (head.imag - _ROW / 2) * 1j
+        lane = side + _GAP * 0.7
+        points = [
+            tail + side,
+            tail.real + lane + gutter,
+            head.real - side - 20 + gutter,
+            head - side,
+        ]
+    _add(svg, "polyline", points=" ".join(map(_xy, points)), fill="none", stroke=_INK)
+    tip = points[-1]
+    back = (points[-2] - tip) / abs(points[-2] - tip) * 9
     corners = (tip, tip + back * (1 + 0.4j), tip + back * (1 - 0.4j))
     _add(svg, "polygon", points=" ".join(map(_xy, corners)), fill=_INK)
-
-
-def _on_border(centre: Point, towards: Point, width: int) -> Point:
-    way = towards - centre
-    return centre + way / max(2 * abs(way.real) / width, 2 * abs(way.imag) / _HEIGHT)
 
 
 def _xy(point: Point) -> str:

@@ -103,8 +103,10 @@ def reversed_keys(text):
         TEXT.encode("utf-16"),
         "\ufeff" + TEXT,
         reversed_keys(TEXT),
+        TEXT.replace('"ir_version": 1', '"ir_version": 1.0'),
+        TEXT.replace('["état', '["e\u0301tat'),
     ],
-    ids=["crlf", "bom", "utf-16", "bom in text", "reversed and escaped"],
+    ids=["crlf", "bom", "utf-16", "bom in text", "reversed and escaped", "1.0", "nfd"],
 )
 def test_a_file_as_editors_save_it(variant):
     assert loads(variant) == load(FIXTURE)

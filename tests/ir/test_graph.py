@@ -25,6 +25,7 @@ from anyorder.ir.nodes import (
     Score,
     Value,
 )
+from anyorder.ir.plan import Term
 from anyorder.ir.planner import plan
 
 MDP = graphs.mdp()
@@ -98,6 +99,13 @@ def test_refuses_too_many_nodes_or_edges():
 def test_any_sensible_text_is_a_name(name):
     result = plan(MDP.renamed({"a": name}), ESTIMATOR)
     assert result.streams[0].terms[0].scores == (name,)
+
+
+def test_a_name_matches_as_python_keywords_do():
+    graph = Graph(ϕ=Score(), r=Reward("ϕ", "ϕ[-1]"), b=Baseline(of="ϕ"))
+    assert plan(graph, ESTIMATOR).streams[0].terms == (Term(("\u03c6",), baseline="b"),)
+    with pytest.raises(GraphError, match="which is not a node"):
+        Graph({"x2": Chance(), "x²": Chance()}, r=Reward("x₂"))
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)
