@@ -1,0 +1,1 @@
+"""The parts of maml.py: tasks, the policy, rollouts, workers and reports."""

@@ -1,0 +1,135 @@
+"""Plots, tables and data. Bands and bars are one standard error over seeds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import experiment
+import numpy as np
+from experiment import State
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy.ndimage import uniform_filter1d
+
+from meta.settings import Settings
+
+SMOOTHING = 10
+Runs = Sequence[State]
+
+
+def final_returns(runs: Runs) -> np.ndarray:
+    """Each seed's mean return after adaptation, over the last fifth of its iterations."""
+    after = _returns(runs)[..., 1]
+    return after[:, -math.ceil(after.shape[1] / 5) :].mean(1)
+
+
+def learning(
+    seeds: Sequence[Settings],
+    runs: Runs,
+    trained: Sequence[np.ndarray],
+    baselines: Mapping[float, Sequence[np.ndarray]],
+    out: Path,
+) -> None:
+    """The training curves, and the trained and untrained starts on fresh tasks."""
+    rate = max(baselines, key=lambda rate: np.mean(baselines[rate], axis=0)[1])
+    starts = {"untrained": np.array(baselines[rate]), "trained": np.array(trained)}
+    plot, [[curves, fresh]] = experiment.figure(1, 2, sharey=True, width_ratios=[2, 1])
+    for phase, name in enumerate(["before", "after"]):
+        _curve(curves, _returns(runs)[..., phase], f"{name} adaptation", f"C{phase}")
+        for place, (start, returns) in enumerate(starts.items()):
+            _point(fresh, place + 0.2 * phase - 0.1, returns[:, phase], f"C{phase}")
+            print(f"{seeds[0].task}, {start}, {name} adaptation: {_text(returns[:, phase])}")
+    curves.set(title="training", xlabel="iteration", ylabel="return")
+    curves.legend()
+    fresh.set(title="fresh tasks", xticks=[0, 1], xticklabels=list(starts), xlim=(-0.5, 1.5))
+    plot.suptitle(_title(seeds))
+    data = _header(seeds) | {
+        "cpu_seconds": _cpu_seconds(runs),
+        "fresh_tasks": {
+            "trained": _phases(trained),
+            "untrained": [{"inner_rate": rate} | _phases(baselines[rate]) for rate in baselines],
+        },
+        "training": _phases(_returns(runs)),
+    }
+    experiment.save(out, f"maml_{seeds[0].task}", plot, data)
+
+
+def sweeps(
+    seeds: Sequence[Settings],
+    by_tau: Mapping[float, Runs],
+    best: float,
+    by_lambda: Mapping[float, Runs],
+    out: Path,
+) -> None:
+    """Returns after adaptation: each sweep's curves, and beside them each seed's final return."""
+    plot, axes = experiment.figure(2, 2, sharey=True, width_ratios=[2, 1])
+    rows = [("τ", "λ = 0", by_tau), ("λ", f"τ = {best:g}", by_lambda)]
+    for (curves, finals), (knob, fixed, results) in zip(axes, rows, strict=True):
+        for place, (value, runs) in enumerate(results.items()):
+            _curve(curves, _returns(runs)[..., 1], f"{knob} = {value:g}", f"C{place}")
+            _point(finals, place, final_returns(runs), f"C{place}")
+            print(f"{seeds[0].task}, {fixed}, {knob} = {value:g}: {_text(final_returns(runs))}")
+        curves.set(title=f"{knob} at {fixed}", xlabel="iteration", ylabel="return after adaptation")
+        curves.legend(ncols=2, fontsize="small")
+        finals.set_xticks(range(len(results)), [f"{value:g}" for value in results])
+        finals.set(title="last fifth", xlabel=knob, xlim=(-0.5, len(results) - 0.5))
+    plot.suptitle(_title(seeds))
+    grid = {(tau, 0.0): runs for tau, runs in by_tau.items()}
+    grid |= {(best, lam): runs for lam, runs in by_lambda.items()}
+    data = _header(seeds) | {"best_gae_lambda": best, "runs": []}
+    for (tau, lam), runs in grid.items():
+        summary = {"cpu_seconds": _cpu_seconds(runs), "final": _rounded(final_returns(runs))}
+        curve = {"after": _rounded(_returns(runs)[..., 1])}
+        data["runs"].append({"gae_lambda": tau, "dice_lambda": lam} | summary | curve)
+    experiment.save(out, f"maml_{seeds[0].task}_sweep", plot, data)
+
+
+def _curve(axes: Axes, returns: np.ndarray, label: str, colour: str) -> None:
+    mean, error = _mean_and_error(uniform_filter1d(returns, min(SMOOTHING, returns.shape[1])))
+    axes.plot(mean, label=label, color=colour, linewidth=1.2)
+    axes.fill_between(range(len(mean)), mean - error, mean + error, color=colour, alpha=0.2, lw=0)
+
+
+def _point(axes: Axes, place: float, values: np.ndarray, colour: str) -> None:
+    axes.errorbar(place, *_mean_and_error(values), fmt="_", color=colour, capsize=3, markersize=14)
+    axes.plot([place] * len(values), values, ".", color=colour, alpha=0.5)
+
+
+def _mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over seeds, the first axis. One seed has no error bar, which NaN stands for."""
+    mean, count = values.mean(0), len(values)
+    return mean, values.std(0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mean
+
+
+def _text(values: np.ndarray) -> str:
+    mean, error = _mean_and_error(values)
+    return f"{mean:.1f} ± {error:.1f}" if len(values) > 1 else f"{mean:.1f} (one seed)"
+
+
+def _title(seeds: Sequence[Settings]) -> str:
+    scale = "{task}: {tasks} tasks × {episodes} episodes × {horizon} steps"
+    return f"{scale.format(**asdict(seeds[0]))}, {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+
+
+def _header(seeds: Sequence[Settings]) -> dict[str, Any]:
+    return {"settings": asdict(seeds[0]), "seeds": [each.seed for each in seeds]}
+
+
+def _returns(runs: Runs) -> np.ndarray:
+    """[seeds, iterations, before and after]."""
+    return np.stack([run["returns"] for run in runs])
+
+
+def _cpu_seconds(runs: Runs) -> np.ndarray:
+    return _rounded([run["cpu_seconds"] for run in runs])
+
+
+def _phases(returns: ArrayLike) -> dict[str, Any]:
+    rounded = _rounded(returns)
+    return {"before": rounded[..., 0], "after": rounded[..., 1]}
+
+
+def _rounded(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values, float).round(2)
