@@ -22,7 +22,7 @@ from anyorder.interop.gymnasium import Collector, Rollout
 
 BACKENDS = ("numpy", "torch", "jax", "tensorflow")
 MOVES = ("left", "down", "right", "up")
-LAKE: dict[str, Any] = {"id": "FrozenLake-v1", "success_rate": 0.8, "max_episode_steps": 10}
+LAKE: dict[str, Any] = {"id": "FrozenLake-v1", "success_rate": 0.8, "max_episode_steps": 7}
 ROWS = 128
 DISCOUNT = 0.95
 TOLERANCE = 4.0  # standard errors
