@@ -57,6 +57,9 @@ def _shown(side: Any) -> str:
     return np.array2string(np.asarray(side, float), precision=12, threshold=16, edgeitems=2)
 
 
+Check = Callable[["Harness"], Iterable[Comparison]]
+
+
 @dataclass(frozen=True)
 class Case:
     """One check of one backend.
@@ -71,7 +74,7 @@ class Case:
     """
 
     id: str
-    check: Callable[["Harness"], Iterable[Comparison]]
+    check: Check
     only: tuple[str, ...] | None = None
     wrong_from: int | None = None
     gate: bool = False

@@ -12,6 +12,7 @@ from anyorder.errors import InputError
 from anyorder.protocol import Backend
 
 SHIPPED = ("numpy", "torch", "jax", "tensorflow")
+MEMBERS = (*Backend.__annotations__, *(name for name in vars(Backend) if name[0] != "_"))
 
 
 def is_installed(name: str) -> bool:
@@ -28,8 +29,7 @@ def load_backend(backend: str | Backend) -> Backend:
         found = import_module(f"anyorder.backends.{backend}")
     elif isinstance(backend, str):
         found = load_object(backend, f"backend must be one of {', '.join(SHIPPED)}, or")
-    members = [*Backend.__annotations__, *(name for name in vars(Backend) if name[0] != "_")]
-    if missing := [name for name in members if not hasattr(found, name)]:
+    if missing := [name for name in MEMBERS if not hasattr(found, name)]:
         raise InputError(f"backend {backend!r} lacks {', '.join(missing)} of the Backend protocol")
     return found
 
