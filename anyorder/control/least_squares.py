@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from anyorder.control.batch import Batch
 from anyorder.control.quadratic import Quadratic
 from anyorder.errors import InputError
-from anyorder.protocol import Array, Backend
+from anyorder.protocol import Array, Backend, Links
 from anyorder.steps import checked_axis
 
 MAX_COEFFICIENTS = 4096
@@ -203,4 +203,4 @@ def _row_numbers(batch: Batch, like: Array, time_axis: int | None) -> Array:
             "or fit a QuadraticModel on the previous batch."
         )
     ones = batch.xp.ones_like(like)
-    return sum(batch.backend.recurrence(ones, 1.0, axis, False) for axis in axes)
+    return sum(batch.backend.recurrence(ones, Links(1.0, axis), False) for axis in axes)
