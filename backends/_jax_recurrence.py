@@ -11,6 +11,7 @@ from jax.interpreters import ad, batching, mlir
 
 from anyorder.backends import _jax_solvers
 from anyorder.backends._jax_solvers import CUT, DECAY, PASS, weights
+from anyorder.backends._recurrence import Recurrence
 from anyorder.protocol import Array, Links
 
 
@@ -35,13 +36,14 @@ def recurrence(x: Array, links: Links, reverse: bool) -> Array:
 def _rate_tangent(
     tangent: Array, y: Array, x: Array, rate: Array, kinds: Array, *, axis: int, reverse: bool
 ) -> Array:
-    axis %= y.ndim
-    scaled = (kinds == DECAY) & (lax.broadcasted_iota(int, y.shape, axis) < y.shape[axis] - 1)
-    if reverse:
-        source = jnp.where(scaled, jnp.roll(y, -1, axis), 0)
-    else:
-        source = jnp.roll(jnp.where(scaled, y, 0), 1, axis)
-    return _solve.bind(tangent * source, rate, kinds, axis=axis - y.ndim, reverse=reverse)
+    links = Links(rate, axis, ended=kinds == CUT, mask=kinds != PASS)
+    source = Recurrence(jnp, _delay).rate_source(y, links, reverse)
+    return _solve.bind(tangent * source, rate, kinds, axis=axis, reverse=reverse)
+
+
+def _delay(x: Array, lag: int, axis: int) -> Array:
+    padding = [(lag, -lag, 0) if each == axis else (0, 0, 0) for each in range(-x.ndim, 0)]
+    return lax.pad(x, jnp.zeros((), x.dtype), padding)
 
 
 def _transpose(
@@ -54,15 +56,12 @@ def _transpose(
 
 def _batch(arrays: Any, dims: Any, *, axis: int, reverse: bool) -> tuple[Array, int]:
     # `axis` counts from the end, so a new leading axis leaves it alone.
-    def lead(x: Array, rate: Array, kinds: Array) -> tuple[Array, Array, Array]:
-        return (
-            x,
-            rate if dims[1] is None and not rate.ndim else jnp.broadcast_to(rate, x.shape),
-            kinds,
-        )
-
-    x, rate, kinds = jax.vmap(lead, in_axes=tuple(dims))(*arrays)
-    rate = arrays[1] if rate.ndim < x.ndim else rate
+    x, rate, kinds = arrays
+    if dims[1] is None and rate.ndim == 0:
+        x, kinds = jax.vmap(lambda *both: both, (dims[0], dims[2]))(x, kinds)
+    else:  # each row gets its own rate
+        spread = jax.vmap(lambda x, rate, kinds: (x, rate * jnp.ones_like(x), kinds), tuple(dims))
+        x, rate, kinds = spread(x, rate, kinds)
     return _solve.bind(x, rate, kinds, axis=axis, reverse=reverse), 0
 
 

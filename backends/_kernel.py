@@ -1,4 +1,4 @@
-"""The linear recurrence on NumPy arrays, as one compiled pass. NumPy and torch on CPU share it."""
+"""The linear recurrence as one compiled pass over host memory, for the eager frameworks."""
 
 import math
 from typing import Any
@@ -9,13 +9,13 @@ import numpy as np
 from anyorder.protocol import Links
 
 
-def solve(x: np.ndarray, links: Links, reverse: bool) -> np.ndarray:
-    """`Backend.recurrence` for a float rate, without derivatives."""
-    rate, axis, ended, mask = links
+def solve(x: Any, links: Links, reverse: bool) -> np.ndarray:
+    """`Backend.recurrence` on anything that NumPy can view, without derivatives."""
+    x, rate, axis = np.asarray(x), float(links.rate), links.axis
     y = np.empty(x.shape, x.dtype)
     if x.size:
         # numba drops the branch for a flag that is None when it compiles.
-        ended, mask = (None if flag is None else flag.ravel() for flag in (ended, mask))
+        ended, mask = (None if flag is None else np.asarray(flag).ravel() for flag in links[2:])
         length, width = x.shape[axis], math.prod(x.shape[axis:][1:])
         if width == 1:
             _along_rows(x.ravel(), rate, ended, mask, y.ravel(), length, reverse)

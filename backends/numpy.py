@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import autograd
@@ -10,6 +11,7 @@ from autograd.extend import Box, defjvp, defvjp, primitive
 from autograd.tracer import getval
 
 from anyorder.backends import _numpy_namespace
+from anyorder.backends._recurrence import Recurrence
 from anyorder.protocol import Array, Links
 
 name = "numpy"
@@ -44,33 +46,26 @@ def recurrence(x: Array, links: Links, reverse: bool) -> Array:
 def _solve(x: Array, rate: Array | float, links: Links, reverse: bool) -> Array:
     from anyorder.backends import _kernel  # importing numba takes a moment
 
-    return _kernel.solve(np.asarray(x), links._replace(rate=float(rate)), reverse)
+    return _kernel.solve(x, links._replace(rate=rate), reverse)
 
 
-def _rate_source(y: Array, links: Links, reverse: bool) -> Array:
-    """What a unit change of the rate adds to x, given the solution y."""
-    axis, shape = links.axis, np.zeros(y.shape, y.dtype)
-    scaled = links._replace(rate=1.0).weights(np, shape) - links._replace(rate=0.0).weights(
-        np, shape
-    )
-    np.moveaxis(scaled, axis, 0)[-1:] = 0  # the last step leads nowhere
-    return scaled * xp.roll(y, -1, axis=axis) if reverse else xp.roll(scaled * y, 1, axis=axis)
+def _delay(x: Array, lag: int, axis: int) -> Array:
+    source = np.arange(x.shape[axis]).reshape(-1, *[1] * (-axis - 1)) - lag
+    return xp.where((source >= 0) & (source < len(source)), xp.roll(x, lag, axis=axis), 0.0)
 
 
-defvjp(
-    _solve,
-    lambda _, x, rate, links, reverse: lambda g: _solve(g, rate, links, not reverse),
-    lambda y, x, rate, links, reverse: (
-        lambda g: xp.sum(_solve(g, rate, links, not reverse) * _rate_source(y, links, reverse))
-    ),
-)
-defjvp(
-    _solve,
-    "same",
-    lambda g, y, x, rate, links, reverse: _solve(
-        g * _rate_source(y, links, reverse), rate, links, reverse
-    ),
-)
+def _pull_back(argument: int, _: Array, x: Array, rate: Array, links: Links, reverse: bool) -> Any:
+    links = links._replace(rate=rate)
+    return lambda g: _formulas.pull_back(recurrence, g, x, links, reverse, argument == 1)[argument]
+
+
+def _push_rate(g: Array, y: Array, _: Array, rate: Array, links: Links, reverse: bool) -> Array:
+    return _solve(g * _formulas.rate_source(y, links, reverse), rate, links, reverse)
+
+
+_formulas = Recurrence(xp, _delay)
+defvjp(_solve, partial(_pull_back, 0), partial(_pull_back, 1))
+defjvp(_solve, "same", _push_rate)
 
 
 def gather(x: Array, index: Array) -> Array:

@@ -5,12 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from anyorder.backends import _doubling, _tensorflow_namespace
+from anyorder.backends import _tensorflow_namespace, _tensorflow_recurrence
 from anyorder.errors import InputError
-from anyorder.protocol import Array, Links
+from anyorder.protocol import Array
 
 name = "tensorflow"
 xp: Any = _tensorflow_namespace
+time_first = True
+recurrence = _tensorflow_recurrence.recurrence
 
 
 def owns(value: object) -> bool:
@@ -69,15 +71,3 @@ def _flat_index(x: Array, index: Array) -> Array:
 def scatter_add(x: Array, index: Array) -> Array:
     sums = tf.math.unsorted_segment_sum(tf.reshape(x, [-1]), _flat_index(x, index), tf.size(x))
     return tf.ensure_shape(tf.reshape(sums, tf.shape(x)), x.shape)
-
-
-def recurrence(x: Array, links: Links, reverse: bool) -> Array:
-    axis = links.axis
-    length = tf.shape(x)[axis]
-    time = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1))
-
-    def delay(values: Array, lag: int) -> Array:
-        inside = time >= lag if lag > 0 else time < length + lag
-        return tf.where(inside, tf.roll(values, lag, axis), 0.0)
-
-    return _doubling.solve(x, links.weights(xp, x), x.shape[axis] or 2**24, reverse, delay)

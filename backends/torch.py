@@ -7,7 +7,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from anyorder.backends import _doubling
+from anyorder.backends._recurrence import Recurrence
 from anyorder.protocol import Array, Links
 
 name = "torch"
@@ -103,25 +103,26 @@ def with_pull_back(value: Callable[..., Array], pull_back: Any, *arrays: Array |
 
 
 def recurrence(x: Array, links: Links, reverse: bool) -> Array:
-    if not (isinstance(links.rate, float) and is_plain(x)):
-        return _traceable_recurrence(x, links, reverse)
-    if x.requires_grad and torch.is_grad_enabled():
-        return _PulledBack.apply(
-            lambda x: recurrence(x, links, reverse),
-            lambda cotangent, *_: [recurrence(cotangent, links, not reverse)],
-            x,
-        )
-    if not x.is_cpu:
-        return _traceable_recurrence(x, links, reverse)
-    from anyorder.backends import _kernel  # importing numba takes a moment
+    rate = None if isinstance(links.rate, float) else links.rate
+    if not is_plain(x, rate):
+        return _formulas.by_doubling(x, links, reverse, x.shape[links.axis])
 
-    ended, mask = (None if flag is None else flag.numpy() for flag in (links.ended, links.mask))
-    host_links = Links(links.rate, links.axis, ended, mask)
-    return torch.from_numpy(_kernel.solve(x.numpy(force=True), host_links, reverse))
+    def value(x: Array, rate: Array | None) -> Array:
+        if not x.is_cpu:
+            return _formulas.by_doubling(x, links, reverse, x.shape[links.axis])
+        from anyorder.backends import _kernel  # importing numba takes a moment
+
+        detached = links if rate is None else links._replace(rate=rate.detach())
+        return torch.from_numpy(_kernel.solve(x.numpy(force=True), detached, reverse))
+
+    def pull_back(cotangent: Array, needed: Any, x: Array, rate: Array | None) -> Any:
+        return _formulas.pull_back(recurrence, cotangent, x, links, reverse, needed[1])
+
+    return with_pull_back(value, pull_back, x, rate)
 
 
-def _traceable_recurrence(x: Array, links: Links, reverse: bool) -> Array:
-    def delay(values: Array, lag: int) -> Array:
-        return torch.nn.functional.pad(values, (0, 0) * (-links.axis - 1) + (lag, -lag))
+def _delay(x: Array, lag: int, axis: int) -> Array:
+    return torch.nn.functional.pad(x, (0, 0) * (-axis - 1) + (lag, -lag)) if x.numel() else x
 
-    return _doubling.solve(x, links.weights(xp, x), x.shape[links.axis], reverse, delay)
+
+_formulas = Recurrence(xp, _delay)

@@ -1,0 +1,98 @@
+"""The linear recurrence in TensorFlow."""
+
+from functools import lru_cache
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import record
+
+from anyorder.backends import _tensorflow_namespace
+from anyorder.backends._recurrence import Recurrence
+from anyorder.protocol import Array, Links
+
+LONGEST_UNKNOWN_ROW = 2**24
+"""With an unknown time dimension the graph must hold enough rounds for any length."""
+
+
+def recurrence(x: Array, links: Links, reverse: bool) -> Array:
+    """`Backend.recurrence`."""
+    length = x.shape[links.axis]
+    if length is None:
+        with tf.control_dependencies([_require_length(tf.shape(x)[links.axis])]):
+            return _formulas.by_doubling(tf.identity(x), links, reverse, LONGEST_UNKNOWN_ROW)
+    if length < 2 or any(each.device_type != "CPU" for each in tf.config.list_logical_devices()):
+        return _formulas.by_doubling(x, links, reverse, length)
+    return _as_one_operation(x, links, reverse)
+
+
+def _require_length(length: Array) -> Any:
+    message = f"With an unknown time dimension, a row may have {LONGEST_UNKNOWN_ROW} steps at most"
+    return tf.Assert(length <= LONGEST_UNKNOWN_ROW, [message])
+
+
+def _delay(x: Array, lag: int, axis: int) -> Array:
+    # Not tf.pad or tf.concat: XLA cannot take their third derivative.
+    length = tf.shape(x)[axis]
+    time = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1))
+    return tf.where(time >= lag if lag > 0 else time < length + lag, tf.roll(x, lag, axis), 0.0)
+
+
+_formulas = Recurrence(_tensorflow_namespace, _delay)
+
+
+def _as_one_operation(x: Array, links: Links, reverse: bool) -> Array:
+    fixed_rate = isinstance(links.rate, float)
+    inputs = [x] if fixed_rate else [x, links.rate]
+
+    def pull_back(cotangent: Array) -> list[Array]:
+        cotangent = tf.ensure_shape(tf.convert_to_tensor(cotangent), x.shape)
+        both = _formulas.pull_back(recurrence, cotangent, x, links, reverse, not fixed_rate)
+        return list(both[: len(inputs)])
+
+    # Tapes and accumulators are told of the operation directly: inside tf.function, a
+    # ForwardAccumulator ignores custom_gradient and differentiates what it wraps.
+    with record.stop_recording():
+        if tf.executing_eagerly():
+            y = _on_host(x, links, reverse)
+        else:
+            # The graph needs the rule too, for when the whole function is differentiated.
+            y = tf.custom_gradient(lambda *_: (_in_graph(x, links, reverse), pull_back))(*inputs)
+    record.record_operation("recurrence", [y], inputs, pull_back)
+    return y
+
+
+def _on_host(x: Array, links: Links, reverse: bool) -> Array:
+    from anyorder.backends import _kernel  # importing numba takes a moment
+
+    return tf.constant(_kernel.solve(x, links, reverse))
+
+
+def _in_graph(x: Array, links: Links, reverse: bool) -> Array:
+    xp = _tensorflow_namespace
+    x, ended, mask = (
+        None if each is None else xp.moveaxis(each, links.axis, 0)
+        for each in (x, links.ended, links.mask)
+    )
+    arguments = x, tf.convert_to_tensor(links.rate, x.dtype), ended, mask
+    specs = (None if each is None else tf.TensorSpec(each.shape, each.dtype) for each in arguments)
+    return xp.moveaxis(_compiled_loop(*specs, reverse)(*arguments, reverse), 0, links.axis)
+
+
+@lru_cache(maxsize=256)
+def _compiled_loop(*specs: Any) -> Any:
+    return tf.function(_loop, jit_compile=True, autograph=False).get_concrete_function(*specs)
+
+
+def _loop(x: Array, rate: Array, ended: Array | None, mask: Array | None, reverse: bool) -> Array:
+    """Time comes first, and XLA updates one step of all rows in place."""
+    last = x.shape[0] - 1
+
+    def step(done: Array, y: Array) -> tuple[Array, Array]:
+        link = last - 1 - done if reverse else done
+        source, target = (link + 1, link) if reverse else (link, link + 1)
+        flags = (None if flag is None else flag[link] for flag in (ended, mask))
+        weights = Links(rate, 0, *flags).weights(_tensorflow_namespace, y[source])
+        row = y[target] + weights * y[source]
+        return done + 1, tf.tensor_scatter_nd_update(y, [[target]], [row])
+
+    return tf.while_loop(lambda done, _: done < last, step, (0, x), maximum_iterations=last)[1]
