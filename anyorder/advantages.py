@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from anyorder.inputs import Inputs
 from anyorder.protocol import AllSum, Array, Backend
 from anyorder.settings import Rate
-from anyorder.steps import Steps, checked_axis
+from anyorder.steps import Steps, checked_axis, total
 from anyorder.variate import ControlVariate, action_noise, read_variate, variate_arrays
 
 
@@ -46,7 +46,7 @@ def gae(
     rates = {"discount": discount, "gae_lambda": gae_lambda}
     steps = Steps(arrays, terminated, truncated, mask, time_axis, backend, rates)
     discount, gae_lambda = steps.rates.values()
-    errors = td_errors(steps, steps.constant("rewards"), "values", "next_values", discount)
+    errors = td_errors(steps, ["rewards"], "values", "next_values")
     if control_variate is None:
         return steps.result(steps.accumulate(errors, discount * gae_lambda, reverse=True))
     noise = action_noise(steps, read_variate(steps, "control_variate"))
@@ -54,12 +54,14 @@ def gae(
     return steps.result(corrected - noise)
 
 
-def td_errors(steps: Steps, rewards: Array, values: str, next_values: str, discount: Rate) -> Array:
+def td_errors(steps: Steps, rewards: Sequence[str], values: str, next_values: str) -> Array:
     """δ_t = r_t + γ V'_t − V_t, where V'_t is dropped on termination, whatever it holds."""
-    bootstrap = steps.constant(next_values)
-    if steps.terminated is not None:
-        bootstrap = steps.xp.where(steps.terminated, 0.0, bootstrap)
-    return rewards + discount * bootstrap - steps.constant(values)
+    # Combining the arrays as they were given leaves only one to transpose and to mask.
+    bootstrap, dropped = steps.as_given(next_values), steps.without_future()
+    if dropped is not None:
+        bootstrap = steps.xp.where(dropped, 0.0, bootstrap)
+    reward = total([steps.as_given(name) for name in rewards])
+    return steps.adopt(reward + steps.rates["discount"] * bootstrap - steps.as_given(values))
 
 
 def discounted_returns(

@@ -41,7 +41,7 @@ class Lowering:
         noises = [self._noise(*pair) for pair in zip(terms, variates, strict=True)]
         whole = None
         if any(term.credit != "now" and not self._is_supplied(stream, term) for term in terms):
-            whole = self._gae(stream, total([rewards, *noises]))
+            whole = self._gae(stream, rewards, total(noises))
         now = total([rewards, *(noises[i] for i, term in enumerate(terms) if term.credit == "now")])
         advantages = []
         for term, noise in zip(terms, noises, strict=True):
@@ -59,13 +59,13 @@ class Lowering:
             advantages.append(advantage)
         return advantages
 
-    def _gae(self, stream: Stream, rewards: Array) -> Array:
+    def _gae(self, stream: Stream, rewards: Array, noise: Array | None) -> Array:
         steps = self._steps
-        discount = steps.rates["discount"]
-        if stream.value is None:
-            return steps.accumulate(rewards, discount, reverse=True)
-        errors = td_errors(steps, rewards, *value_names(stream.value), discount)
-        return steps.accumulate(errors, discount * steps.rates["gae_lambda"], reverse=True)
+        errors, rate = rewards, steps.rates["discount"]
+        if stream.value is not None:
+            errors = td_errors(steps, stream.rewards, *value_names(stream.value))
+            rate = rate * steps.rates["gae_lambda"]
+        return steps.accumulate(total([errors, noise]), rate, reverse=True)
 
     def _choice(self, term: Term, advantage: Array, variate: ControlVariate | None) -> Choice:
         steps = self._steps

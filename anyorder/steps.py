@@ -46,11 +46,12 @@ class Steps:
                 self._repeat_over_time(name)
             elif name != lead:
                 inputs.require_same_shape(name, lead)
-        self.terminated, truncated, self.mask = (self._flag(name) for name in flags)
-        if self.terminated is None or truncated is None:
-            self._ended = truncated if self.terminated is None else self.terminated
-        else:
-            self._ended = self.terminated | truncated
+        terminated, truncated, mask = (inputs.flag(name) for name in flags)
+        self._terminated, self._given_mask = terminated, mask
+        self._ended, self.mask = (
+            None if flag is None else self._laid_out(flag)
+            for flag in (_either(terminated, truncated), mask)
+        )
         self._cache: dict[str, Array] = {}
 
     def variable(self, name: str, keep: Array | None = None) -> Array:
@@ -61,6 +62,18 @@ class Steps:
     def constant(self, name: str, keep: Array | None = None) -> Array:
         """The same, detached."""
         return self.backend.stop_gradient(self.variable(name, keep))
+
+    def as_given(self, name: str) -> Array:
+        """The named array, detached, but neither masked nor laid out until `adopt` takes it."""
+        return self.backend.stop_gradient(self._inputs.number(name))
+
+    def adopt(self, x: Array) -> Array:
+        """What was computed from `as_given` arrays, as `constant` would give it."""
+        return self.only(self.mask, self._laid_out(x))
+
+    def without_future(self) -> Array | None:
+        """As given: true on the steps that terminate an episode or are masked out."""
+        return _either(self._terminated, None if self._given_mask is None else ~self._given_mask)
 
     def result(self, x: Array) -> Array:
         """A per-step result, laid out as the caller's arrays are and zero on masked steps."""
@@ -145,10 +158,6 @@ class Steps:
     def _ones(self) -> Array:
         return self.xp.ones_like(self._laid_out(self._inputs.number(self._lead)))
 
-    def _flag(self, name: str) -> Array | None:
-        flag = self._inputs.flag(name)
-        return None if flag is None else self._laid_out(flag)
-
     def _laid_out(self, x: Array) -> Array:
         if self._time_axis is None:
             return x[..., None]
@@ -164,6 +173,12 @@ class Steps:
         inputs.require_same_shape(name, one_step)
         del inputs.arrays[one_step]
         inputs.arrays[name] = self.xp.expand_dims(inputs.number(name), axis=self._time_axis) * ones
+
+
+def _either(one: Array | None, other: Array | None) -> Array | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return one | other
 
 
 def checked_axis(name: str, axis: Any, array: str, shape: tuple[Any, ...]) -> int:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.eager import record
 
 from anyorder.backends import _tensorflow_namespace
@@ -87,12 +88,19 @@ def _loop(x: Array, rate: Array, ended: Array | None, mask: Array | None, revers
     """Time comes first, and XLA updates one step of all rows in place."""
     last = x.shape[0] - 1
 
+    def corner(t: Array) -> Array:
+        return tf.stack([t] + [0] * (len(x.shape) - 1))
+
+    def at(array: Array | None, t: Array) -> Array | None:
+        if array is None:
+            return None
+        return xla.dynamic_slice(array, corner(t), tf.concat([[1], tf.shape(x)[1:]], 0))
+
     def step(done: Array, y: Array) -> tuple[Array, Array]:
         link = last - 1 - done if reverse else done
         source, target = (link + 1, link) if reverse else (link, link + 1)
-        flags = (None if flag is None else flag[link] for flag in (ended, mask))
-        weights = Links(rate, 0, *flags).weights(_tensorflow_namespace, y[source])
-        row = y[target] + weights * y[source]
-        return done + 1, tf.tensor_scatter_nd_update(y, [[target]], [row])
+        carry = at(y, source)
+        weights = Links(rate, 0, at(ended, link), at(mask, link)).weights(_tensorflow_namespace, carry)
+        return done + 1, xla.dynamic_update_slice(y, at(y, target) + weights * carry, corner(target))
 
-    return tf.while_loop(lambda done, _: done < last, step, (0, x), maximum_iterations=last)[1]
+    return tf.while_loop(lambda done, _: done < last, step, (0, x))[1]

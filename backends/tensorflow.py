@@ -11,7 +11,6 @@ from anyorder.protocol import Array
 
 name = "tensorflow"
 xp: Any = _tensorflow_namespace
-time_first = True
 recurrence = _tensorflow_recurrence.recurrence
 
 
