@@ -36,15 +36,10 @@ class Bootstrap:
             self._leading.append(causes.summary.one_edge_upstream(self._leading[-1]))
         self._leading.append(causes.summary.upstream(self._targets))
 
-    def open_paths(self, *, every_score: bool) -> dict[str, str]:
-        """For each Value that is unsafe to bootstrap from, the reason and a repair.
-
-        With `every_score`, each stream holds all Score nodes, not only those that can cause it.
-        """
+    def open_paths(self) -> dict[str, str]:
+        """For each Value that is unsafe to bootstrap from, the reason and a repair."""
         caused = self._causes.summary.upstream(self._targets | self._bit)
-        scores = {
-            name: self._every if every_score else caused[name] for name in self._causes.scores
-        }
+        scores = {name: caused[name] for name in self._causes.scores}
         search = BayesBall(self._window, self._knowledge, self._window.sources(scores))
         # Short paths are easier to read and quicker to trace, so they are looked for first.
         search.roll({(name, 0): values for name, values in self._targets.items()})

@@ -1,6 +1,7 @@
 """From a graph and an estimator to a plan."""
 
 from dataclasses import replace
+from itertools import count
 
 from anyorder.errors import BiasError
 from anyorder.ir.bootstrap import Bootstrap
@@ -42,13 +43,12 @@ def plan(graph: Graph, estimator: Estimator, *, allow_bias: bool = False) -> Pla
     helpers = Helpers() if isinstance(estimator, DiCE) else find_helpers(graph, causes)
 
     streams, scores = build_streams(graph, causes, helpers, causes.ending)
-    with_ends = None
+    paths = _open_paths(graph, causes, streams)
+    streams, with_ends = _marked(streams, paths), None
     if not graph.of_kind(End):
         with_ends, scores = build_streams(graph, causes, helpers, causes.every)
+        with_ends = _marked(with_ends, _open_paths_if_any_score_ends(graph, with_ends) | paths)
         with_ends = None if with_ends == streams else with_ends
-
-    if any(stream.value for stream in streams):
-        streams, with_ends = _with_open_paths(Bootstrap(graph, causes, streams), streams, with_ends)
 
     every_stream = streams + (with_ends or ())
     path = next((stream.open_path for stream in every_stream if stream.open_path), None)
@@ -68,19 +68,28 @@ def plan(graph: Graph, estimator: Estimator, *, allow_bias: bool = False) -> Pla
     )
 
 
-def _with_open_paths(
-    bootstrap: Bootstrap, streams: Streams, with_ends: Streams | None
-) -> tuple[Streams, Streams | None]:
-    def marked(variant: Streams, paths: dict[str, str]) -> Streams:
-        return tuple(
-            replace(s, open_path=paths[s.value]) if s.value in paths else s for s in variant
-        )
+def _open_paths(graph: Graph, causes: Causes, streams: Streams) -> dict[str, str]:
+    has_critic = any(stream.value for stream in streams)
+    return Bootstrap(graph, causes, streams).open_paths() if has_critic else {}
 
-    paths = bootstrap.open_paths(every_score=False)
-    if with_ends is None:
-        return marked(streams, paths), None
-    paths_with_ends = {
-        value: f"with no End node to say which Scores can end an episode, {path}"
-        for value, path in bootstrap.open_paths(every_score=True).items()
+
+class _Extended(Graph):
+    """A checked graph plus a node of the planner's own, which must not count against its limits."""
+
+    def _check(self) -> None:
+        pass
+
+
+def _open_paths_if_any_score_ends(graph: Graph, streams: Streams) -> dict[str, str]:
+    if not any(stream.value for stream in streams):
+        return {}
+    name = next(name for n in count() if (name := "end" + "_" * n) not in graph)
+    ended = _Extended({**graph, name: End(*graph.of_kind(Score))})
+    return {
+        value: f"with no End node to say which Scores can end an episode (End() if none), {path}"
+        for value, path in _open_paths(ended, Causes(ended), streams).items()
     }
-    return marked(streams, paths), marked(with_ends, paths_with_ends | paths)
+
+
+def _marked(streams: Streams, paths: dict[str, str]) -> Streams:
+    return tuple(replace(s, open_path=paths[s.value]) if s.value in paths else s for s in streams)

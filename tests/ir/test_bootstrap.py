@@ -127,6 +127,16 @@ def test_a_score_that_might_end_the_episode_is_checked_too():
     assert open_path(graph.with_nodes(done=End())) is None
 
 
+@pytest.mark.parametrize(
+    "ender", [{"g": Score(once=True)}, {"b": Score("a[-1]")}, {"b": Score("b[-1]")}]
+)
+def test_a_critic_must_foresee_an_undeclared_end(ender):
+    graph = Graph(ender, a=Score(), r=Reward("a"), v=Value())
+    with pytest.raises(BiasError, match="no End node"):
+        plan(graph, BOOTSTRAPS)
+    assert open_path(graph.with_nodes(done=End())) is None
+
+
 def test_only_an_estimator_that_may_bootstrap_is_refused():
     graph = graphs.latent_goal().with_nodes(v=Value("s"))
     for estimator in (LoadedDiCE(discount=0.9), DiCEWithBaseline(discount=0.9)):
