@@ -4,6 +4,7 @@ A policy value and a ψ go to a source, which returns the `ControlVariate` that 
 and compiled objectives take. See docs/control-variates.md.
 """
 
+from anyorder.control.future import with_future_baseline
 from anyorder.control.least_squares import QuadraticModel, fit_quadratic
 from anyorder.control.losses import fit_q_loss, min_var_loss
 from anyorder.control.policies import (
@@ -37,4 +38,5 @@ __all__ = [
     "linearise",
     "min_var_loss",
     "stein",
+    "with_future_baseline",
 ]

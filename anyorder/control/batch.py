@@ -141,6 +141,12 @@ class Batch:
         host = np.asarray(values, np.float64 if self.dtype == self.xp.float64 else np.float32)
         return self.backend.asarray(host, self._inputs.arrays[self._lead])
 
+    def identity(self, size: int) -> Array:
+        """An identity matrix."""
+        import numpy as np
+
+        return self.constant(np.eye(size))
+
     def returned(self, name: str, value: Any, axes: int = 0) -> Array:
         """What a user's function gave: checked as numbers (`axes` 0) or vectors (1), and masked."""
         alone = Inputs({name: value}, self.backend)

@@ -1,6 +1,7 @@
 """A quadratic ψ in closed form, by least squares: the gain without a network."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -43,7 +44,7 @@ class QuadraticModel(NamedTuple):
     ) -> "QuadraticModel":
         """Fit on every real step. The arguments are as in `fit_quadratic`."""
         data = _Data(features, actions, mean, advantages, ridge, mask, backend)
-        return data.fit(data.batch.real())
+        return data.fit([data.moments(())])
 
     def at(
         self,
@@ -62,8 +63,8 @@ class QuadraticModel(NamedTuple):
                 f"{batch.size}, but the model was fitted on {fitted[0]} and {fitted[1]}"
             )
         model = QuadraticModel(*map(batch.unchecked, self._fields))
-        features, mean = batch.detach(batch.features("features")), batch.vectors("mean")
-        return _predict(batch, model, features, batch.detach(mean))
+        affine = _affine(batch, model, batch.detach(batch.features("features")))
+        return _quadratic(batch.detach(batch.vectors("mean")), affine, model.curvature)
 
 
 def fit_quadratic(
@@ -88,7 +89,7 @@ def fit_quadratic(
         actions: The actions that were taken, [..., D].
         mean: The policy's mean, [..., D].
         advantages: The targets, one a step. One-step TD errors are usually best.
-        folds: How many groups the rows are dealt into. Each group costs one fit.
+        folds: How many groups the rows are dealt into. Each is fitted on the rest.
         ridge: Shrinks ψ towards zero, as if by this many extra steps for each coefficient.
         mask: True on real steps.
         time_axis: The axis of time in `advantages`, or None if every step is independent.
@@ -98,16 +99,24 @@ def fit_quadratic(
         raise InputError(f"folds must be a whole number from 2, but is {folds!r}")
     data = _Data(features, actions, mean, advantages, ridge, mask, backend)
     batch, xp = data.batch, data.batch.xp
-    fold = _row_numbers(batch, data.targets, time_axis) % folds
-    slope, curvature, level = 0.0, 0.0, 0.0
+    axis, row = _rows(batch, data.targets, time_axis)
+    before = (slice(None),) * axis
+    moments = [data.moments((*before, slice(k, None, folds))) for k in range(folds)]
+    affine, curvature = 0.0, 0.0
     for k in range(folds):
-        own = xp.astype(fold == k, batch.dtype)
-        model = data.fit(batch.real() * (1.0 - own))
-        part = _predict(batch, model, data.features, data.mean)
-        slope = slope + own[..., None] * part.slope
-        curvature = curvature + own[..., None, None] * part.curvature
-        level = level + own * part.level
-    return Quadratic(data.mean, slope, curvature, level)
+        model = data.fit(moments[:k] + moments[k + 1 :])
+        own = xp.astype(row % folds == k, batch.dtype)[..., None]
+        affine = affine + own * _affine(batch, model, data.features)
+        curvature = curvature + own[..., None] * model.curvature
+    return _quadratic(data.mean, affine, curvature)
+
+
+class _Moments(NamedTuple):
+    """Some steps' sums of products of (terms of ψ, target), with features taken from `origin`."""
+
+    steps: Array
+    origin: Array
+    gram: Array
 
 
 class _Data:
@@ -130,9 +139,10 @@ class _Data:
         self.features = batch.detach(batch.features("features"))
         self.mean = batch.detach(batch.location("mean"))
         self.targets = batch.detach(batch.numbers("advantages"))
-        self._offsets, self._ridge = batch.actions() - self.mean, float(ridge)
+        self._offsets, self._ridge = batch.only(batch.actions() - self.mean, 1), float(ridge)
         self._affine = (1 + batch.last_size("features"), 1 + batch.size)
-        self._count = math.prod(self._affine) + math.comb(batch.size + 1, 2)
+        self._linear = math.prod(self._affine)
+        self._count = self._linear + math.comb(batch.size + 1, 2)
         if self._count > MAX_COEFFICIENTS:
             raise InputError(
                 f"features of size {self._affine[0] - 1} and actions of size {batch.size} need "
@@ -140,39 +150,46 @@ class _Data:
                 "features, or fit a network with fit_q_loss."
             )
 
-    def fit(self, used: Array) -> QuadraticModel:
-        """The fit to the steps where `used` is one. No statistic of the others enters it."""
+    def moments(self, rows: tuple[slice, ...]) -> _Moments:
+        """All that a fit needs from these rows. No statistic of the others enters it."""
         batch, xp = self.batch, self.batch.xp
-        used = xp.reshape(used, (-1, 1))
-        features = xp.reshape(self.features, (-1, self._affine[0] - 1))
-        offsets = xp.reshape(self._offsets, (-1, batch.size)) * used
-        steps = xp.sum(used)
-        steps = xp.where(steps > 0, steps, 1.0)
-        origin = xp.sum(features * used, axis=0) / steps
-        left = xp.concat([used, features - origin], axis=-1)
-        right = xp.concat([used, offsets], axis=-1)
-        linear = math.prod(self._affine)
-        columns = [xp.reshape(left[:, :, None] * right[:, None, :], (-1, linear))]
+        real, targets = (xp.reshape(x[rows], (-1, 1)) for x in (batch.real(), self.targets))
+        features = xp.reshape(self.features[rows], (-1, self._affine[0] - 1))
+        offsets = xp.reshape(self._offsets[rows], (-1, batch.size))
+        steps = xp.sum(real)
+        origin = xp.sum(features, axis=0) / xp.where(steps > 0, steps, 1.0)
+        left = xp.concat([real, features - origin], axis=-1)
+        right = xp.concat([real, offsets], axis=-1)
+        columns = [xp.reshape(left[:, :, None] * right[:, None, :], (-1, self._linear))]
         columns += [offsets[:, i : i + 1] * offsets[:, i:] for i in range(batch.size)]
-        solution = self._solve(xp.concat(columns, axis=-1), steps)
-        return QuadraticModel(
-            origin, xp.reshape(solution[:linear], self._affine), self._unpacked(solution[linear:])
-        )
+        design = xp.concat([*columns, targets], axis=-1)
+        return _Moments(steps, origin, xp.matmul(xp.matrix_transpose(design), design))
 
-    def _solve(self, design: Array, steps: Array) -> Array:
-        """Ridge regression on columns of unit length, so that no unit of measure matters."""
-        import numpy as np
-
-        xp = self.batch.xp
-        length = xp.sqrt(xp.sum(design * design, axis=0))
-        length = xp.where(length != 0, length, 1.0)
-        design = design / length
-        transposed = xp.matrix_transpose(design)
+    def fit(self, parts: Sequence[_Moments]) -> QuadraticModel:
+        """Ridge regression on terms of unit length, so that no unit of measure matters."""
+        xp, eye = self.batch.xp, self.batch.identity(self._count)
+        steps = sum(part.steps for part in parts)
+        steps = xp.where(steps > 0, steps, 1.0)
+        origin = sum(part.steps * part.origin for part in parts) / steps
+        pooled = sum(self._moved(part.gram, part.origin - origin) for part in parts)
+        gram = pooled[:-1, :-1]
+        squares = self.batch.dot(gram, eye)
+        length = xp.sqrt(xp.where(squares <= 0, 1.0, squares))[:, None]
         # The floor keeps the system solvable when features repeat one another.
-        penalty = self._count * (self._ridge / steps + 4 * float(xp.finfo(design.dtype).eps))
-        gram = xp.matmul(transposed, design) + penalty * self.batch.constant(np.eye(self._count))
-        moments = xp.matmul(transposed, xp.reshape(self.targets, (-1, 1)))
-        return xp.linalg.solve(gram, moments)[:, 0] / length
+        penalty = self._count * (self._ridge / steps + 4 * float(xp.finfo(gram.dtype).eps))
+        system = gram / (length * length[:, 0]) + penalty * eye
+        solution = (xp.linalg.solve(system, pooled[:-1, -1:] / length) / length)[:, 0]
+        weights = xp.reshape(solution[: self._linear], self._affine)
+        return QuadraticModel(origin, weights, self._unpacked(solution[self._linear :]))
+
+    def _moved(self, gram: Array, shift: Array) -> Array:
+        """The sums of products, had `shift` been added to the features."""
+        xp, width = self.batch.xp, self._affine[1]
+        for _ in ("rows", "columns"):
+            gained = xp.reshape(shift[:, None, None] * gram[:width], (-1, self._count + 1))
+            parts = [gram[:width], gram[width : self._linear] + gained, gram[self._linear :]]
+            gram = xp.matrix_transpose(xp.concat(parts, axis=0))
+        return gram
 
     def _unpacked(self, products: Array) -> Array:
         """The curvature, from the coefficients of x_i·x_j for j ≥ i."""
@@ -186,21 +203,28 @@ class _Data:
         return upper + xp.matrix_transpose(upper)
 
 
-def _predict(batch: Batch, model: QuadraticModel, features: Array, mean: Array) -> Quadratic:
-    affine = model.weights[0] + batch.times(features - model.origin, model.weights[1:])
-    return Quadratic(mean, affine[..., 1:], model.curvature, affine[..., 0])
+def _affine(batch: Batch, model: QuadraticModel, features: Array) -> Array:
+    return model.weights[0] + batch.times(features - model.origin, model.weights[1:])
 
 
-def _row_numbers(batch: Batch, like: Array, time_axis: int | None) -> Array:
-    """For each step, a number that is constant along time and rises along every other axis."""
+def _quadratic(mean: Array, affine: Array, curvature: Array) -> Quadratic:
+    return Quadratic(mean, affine[..., 1:], curvature, affine[..., 0])
+
+
+def _rows(batch: Batch, like: Array, time_axis: int | None) -> tuple[int, Array]:
+    """The longest axis besides time, and each row's number along it, ready to broadcast."""
     shape = batch.shape[:-1]
     time = None if time_axis is None else checked_axis("time_axis", time_axis, "advantages", shape)
-    axes = [axis for axis in range(-len(shape), 0) if axis != time]
-    if all(shape[axis] == 1 for axis in axes):
+    axes = range(-len(shape), 0)
+    sizes = {
+        axis: math.inf if shape[axis] is None else shape[axis] for axis in axes if axis != time
+    }
+    if max(sizes.values(), default=1) == 1:
         raise InputError(
             f"advantages has shape {list(shape)}, which is one row, so there is no other to fit "
             "on. Give each episode its own row, pass time_axis=None if the steps are independent, "
             "or fit a QuadraticModel on the previous batch."
         )
-    ones = batch.xp.ones_like(like)
-    return sum(batch.backend.recurrence(ones, Links(1.0, axis), False) for axis in axes)
+    longest = max(sizes, key=sizes.__getitem__)
+    ones = batch.xp.ones_like(like[tuple(slice(None if axis == longest else 1) for axis in axes)])
+    return longest + len(shape), batch.backend.recurrence(ones, Links(1.0, longest), False) - ones

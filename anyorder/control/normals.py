@@ -151,7 +151,7 @@ class FullNormal(Normal):
         return self.batch.xp.matrix_transpose(self.factor)
 
     def _inverse_transposed(self) -> Array:
-        return self._solve(self.factor[..., None, :, :], identity(self.batch))
+        return self._solve(self.factor[..., None, :, :], self.batch.identity(self.batch.size))
 
     def _inner(self, x: Array, y: Array) -> Array:
         return self.batch.xp.sum(x * y, axis=(-2, -1))
@@ -166,12 +166,5 @@ class FullNormal(Normal):
         return self.batch.xp.stack(solved, axis=-1)
 
 
-def identity(batch: Batch) -> Array:
-    """The identity matrix of the action space."""
-    import numpy as np
-
-    return batch.constant(np.eye(batch.size))
-
-
 def _diagonal(batch: Batch, matrix: Array) -> Array:
-    return batch.dot(matrix, identity(batch))
+    return batch.dot(matrix, batch.identity(batch.size))

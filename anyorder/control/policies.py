@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from anyorder.control.batch import Batch, Psi
 from anyorder.control.families import Softmax, UserFamily
-from anyorder.control.normals import DiagonalNormal, FullNormal, Normal, identity
+from anyorder.control.normals import DiagonalNormal, FullNormal, Normal
 from anyorder.errors import InputError
 from anyorder.protocol import Array, Backend
 
@@ -86,7 +86,7 @@ class FullGaussian(Policy):
     def _read(self, batch: Batch, prefix: str = "") -> Normal:
         import numpy as np
 
-        name, eye = f"{prefix}cholesky", identity(batch)
+        name, eye = f"{prefix}cholesky", batch.identity(batch.size)
         mean, factor = batch.location(f"{prefix}mean"), batch.scale(name, 2, eye)
         lower = batch.constant(np.tri(batch.size))
         wrong = ((lower == 0) & (factor != 0)) | ((eye == 1) & (factor <= 0))
