@@ -77,6 +77,7 @@ class Batch:
         self.episode, self.step = _arrange(
             tuple(lengths.tolist()), tuple(groups.tolist()), style, rows, width
         )
+        self.has_usual_shape = (rows, width) == (math.prod(SHAPE[:-1]), SHAPE[-1])
         self._real = real = self.step >= 0
         copies = np.bincount(self.episode[self.step == 0], minlength=len(lengths))
         self.count = int(copies.sum())
@@ -170,8 +171,7 @@ def _arrange(
             slots.insert(places.get(style, width), (0, -1))
         return slots[:width]
 
-    table = [row(index % len(lengths)) for index in range(rows)]
+    table = np.array([row(index % len(lengths)) for index in range(rows)])
     if style == "interior":
-        table[-1] = [(0, -1)] * width
-    episode, step = np.moveaxis(table, -1, 0)
-    return episode, step
+        table[-1] = 0, -1  # a row with no real step at all
+    return table[..., 0], table[..., 1]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from anyorder.protocol import Backend
+
 if TYPE_CHECKING:
     from anyorder.conformance.harness import Harness
 
@@ -71,6 +73,8 @@ class Case:
         wrong_from: Makes it a mutant, which passes if it is exact below this order and clearly
             wrong at it.
         gate: Everything else relies on it, so it runs first and its failure blocks the rest.
+        reverse_mode: It takes the gradient in a large array, so it does not apply to a backend
+            that sets `forward_mode_only`.
     """
 
     id: str
@@ -78,10 +82,20 @@ class Case:
     only: tuple[str, ...] | None = None
     wrong_from: int | None = None
     gate: bool = False
+    reverse_mode: bool = False
 
     @property
     def feature(self) -> str:
         return self.id.partition("/")[0]
+
+    def applies_to(self, backend: Backend) -> bool:
+        if self.reverse_mode and getattr(backend, "forward_mode_only", False):
+            return False
+        return self.only is None or backend.name in self.only
+
+    def is_blocked_by(self, gate: "Case") -> bool:
+        """The gates of one feature do not rely on each other, so they all get to report."""
+        return not (self.gate and self.feature == gate.feature)
 
     def fault(self, comparisons: Iterable[Comparison]) -> str | None:
         """Why these comparisons fail the case, or None if they pass it."""
@@ -113,3 +127,8 @@ class Result:
     @property
     def feature(self) -> str:
         return self.case.partition("/")[0]
+
+    @property
+    def wrong_from(self) -> int | None:
+        """The lowest order at which a comparison disagreed, if any did."""
+        return min((each.order for each in self.comparisons if not each.agrees), default=None)

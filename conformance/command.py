@@ -13,7 +13,10 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from anyorder.conformance import runner
 from anyorder.conformance.case import Result
 from anyorder.conformance.cases import select_cases
-from anyorder.conformance.frameworks import SHIPPED
+from anyorder.conformance.frameworks import SHIPPED, load_object
+from anyorder.conformance.own_objective import check_objective
+from anyorder.conformance.report import Report
+from anyorder.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="an id, a feature or a glob; may be repeated (default: all)",
     )
+    parser.add_argument(
+        "--objective",
+        metavar="MODULE:FUNCTION",
+        help="check your own objective instead, and find the order at which it goes wrong",
+    )
     parser.add_argument("--device", help="such as cpu, gpu or cuda:1")
     parser.add_argument("--json", metavar="FILE", help="also write every result to this file")
     parser.add_argument(
@@ -45,23 +53,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Return 0 if every case passed, and 1 otherwise."""
-    cases = select_cases(args.case)
     if args.list:
-        print("\n".join(case.id for case in cases))
+        print("\n".join(case.id for case in select_cases(args.case)))
         return 0
     with ExitStack() as stack:
         # Opened first, so that a bad path is reported before the run and not after it.
-        file = args.json and stack.enter_context(open(args.json, "w", encoding="utf-8"))
-        sys.path.append(os.getcwd())  # so that module:object may name a file in this folder
-        stack.callback(sys.path.pop)
-        with _progress(len(cases)) as advance:
-            report = runner.run(
-                *args.backend, cases=args.case, device=args.device, jobs=args.jobs, progress=advance
-            )
+        file = args.json and stack.enter_context(open(args.json, "a", encoding="utf-8"))
+        folder = os.getcwd()  # so that module:object may name a file here
+        sys.path.append(folder)
+        stack.callback(sys.path.remove, folder)
+        report = _own_objective(args) if args.objective else _suite(args)
         if file:
+            file.truncate(0)
             json.dump(report.to_dict(), file)
     Console().print(report)
     return 0 if report.passed else 1
+
+
+def _suite(args: argparse.Namespace) -> Report:
+    with _progress(len(select_cases(args.case))) as advance:
+        return runner.run(
+            *args.backend, cases=args.case, device=args.device, jobs=args.jobs, progress=advance
+        )
+
+
+def _own_objective(args: argparse.Namespace) -> Report:
+    if len(args.backend) != 1:
+        raise InputError("--objective needs one --backend, the framework that it is written in")
+    objective = load_object(args.objective, "--objective must be")
+    return check_objective(objective, args.backend[0], cases=args.case, device=args.device)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from anyorder.conformance.harness import Harness
+from anyorder.conformance.harness import Harness, JaxHarness
 from anyorder.errors import InputError
 from anyorder.protocol import Backend
 
@@ -55,7 +55,7 @@ def harness_for(backend: Backend, device: str | None = None) -> Iterator[Harness
             settings.enter_context(import_module("jax").enable_x64(True))
         if device is not None:
             like = _use_device(backend.name, device, settings)
-        yield Harness(backend, device, like)
+        yield (JaxHarness if backend.name == "jax" else Harness)(backend, device, like)
 
 
 def _use_device(name: str, device: str, settings: ExitStack) -> Any:

@@ -1,6 +1,7 @@
 """What a case is given: a backend, and ways to make its arrays and take its derivatives."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ Function = Callable[[Array], Array]
 
 
 class Harness:
-    """One backend on one device, with float64 available. It uses the protocol and nothing else.
+    """One backend on one device, with float64 available.
 
     Attributes:
         device: As the user named it, or None for the framework's default.
@@ -32,15 +33,28 @@ class Harness:
         x = self.backend.stop_gradient(x)
         return np.asarray(x.cpu() if self.backend.name == "torch" else x)
 
+    def stage(self, function: Function) -> Function:
+        """`function`, compiled whole if that is quicker than running new shapes eagerly."""
+        return function
+
     def derivatives(
-        self, function: Function, orders: int, at: float = 0.0, dtype: Any = np.float64
+        self,
+        function: Function,
+        orders: int,
+        at: float = 0.0,
+        dtype: Any = np.float64,
+        staged: bool = False,
     ) -> list[float]:
-        """Orders 0 to `orders` of a scalar function of a scalar."""
-        point = self.array(at, dtype)
-        found = [float(self.host(function(point)))]
+        """Orders 0 to `orders` of a scalar function of a scalar, through `stage` if `staged`."""
+        every_order = partial(self._every_order, function, orders)
+        found = (self.stage(every_order) if staged else every_order)(self.array(at, dtype))
+        return [float(self.host(each)) for each in found]
+
+    def _every_order(self, function: Function, orders: int, point: Array) -> Sequence[Array]:
+        found = [function(point)]
         for _ in range(orders):
             function = self.backend.gradient(function)
-            found.append(float(self.host(function(point))))
+            found.append(function(point))
         return found
 
     def hessian(self, function: Function, at: np.ndarray) -> np.ndarray:
@@ -61,15 +75,38 @@ class Harness:
         *,
         at: float = 0.0,
         dtype: Any = np.float64,
+        staged: bool = False,
         **limits: float,
     ) -> list[Comparison]:
         """Compare order k of a scalar function of a scalar with `expected[k]`, unless it is None.
 
         `limits` are a `Comparison`'s `tolerance` and `floor`.
         """
-        found = self.derivatives(function, len(expected) - 1, at, dtype)
+        found = self.derivatives(function, len(expected) - 1, at, dtype, staged)
         return [
             Comparison(order, wanted, found[order], label, **limits)
             for order, wanted in enumerate(expected)
             if wanted is not None
         ]
+
+
+class JaxHarness(Harness):
+    """Eager JAX compiles each operation once for each shape, so it pays to run less of it."""
+
+    def stage(self, function: Function) -> Function:
+        import jax
+
+        # The program runs once, so the time to compile it is all that counts.
+        options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+        return jax.jit(function, compiler_options=options)
+
+    def _every_order(self, function: Function, orders: int, point: Array) -> Sequence[Array]:
+        import jax
+
+        def up_to(order: int, t: Array) -> tuple[Array, list[Array]]:
+            if order == 0:
+                return (value := function(t)), [value]
+            derivative, lower = jax.grad(partial(up_to, order - 1), has_aux=True)(t)
+            return derivative, [*lower, derivative]
+
+        return up_to(orders, point)[1]

@@ -11,6 +11,7 @@ from anyorder.conformance.batch import ORDERS, Batch, Style
 from anyorder.conformance.harness import Harness
 from anyorder.conformance.oracle import series
 from anyorder.conformance.oracle.exact import log_policy
+from anyorder.protocol import Array
 
 DISCOUNT = 0.9
 LOGITS = np.array([[0.4, -0.5], [-0.7, 0.2], [0.1, 0.9]])
@@ -45,11 +46,14 @@ class Problem:
     critic: str = "wrong"
     entropy_bonus: float = 0.0
     off_policy: bool = False
+    discount: float = DISCOUNT
 
     @property
     def mdp(self) -> oracle.MDP:
         terminal = () if self.style == "plain" else (2,)
-        return replace(_MDP, terminal=terminal, entropy_bonus=self.entropy_bonus)
+        return replace(
+            _MDP, discount=self.discount, terminal=terminal, entropy_bonus=self.entropy_bonus
+        )
 
     @property
     def horizon(self) -> int:
@@ -100,7 +104,7 @@ class Rollouts:
     def __init__(self, harness: Harness, problem: Problem, **options: Any) -> None:
         mdp, episodes = problem.mdp, _episodes(problem)
         batch = Batch(harness, episodes, problem.style, problem.time_axis, **options)
-        self.batch, self.episodes, self.flags = batch, episodes, batch.flags
+        self.problem, self.batch, self.episodes, self.flags = problem, batch, episodes, batch.flags
         taken = episodes.states, episodes.actions
         self.log_prob_series = log_policy(mdp, LOGITS, DIRECTION, ORDERS)[:, *taken]
         self.log_probs = batch.curve(self.log_prob_series, weighted=False)
@@ -115,3 +119,11 @@ class Rollouts:
             self.rewards = lambda t: rewards
         values, next_values = episodes.values(problem.critic_table)
         self.values, self.next_values = batch.constant(values), batch.next_values(next_values)
+
+    def true_advantages(self, final_values: np.ndarray | None) -> Array:
+        """Q − V of the policy that acts, where `final_values` stand for what is cut."""
+        problem, episodes = self.problem, self.episodes
+        known = problem.mdp, problem.acting_logits, problem.horizon, final_values
+        table = oracle.action_values(*known) - oracle.values(*known)[:-1, :, None]
+        steps = np.arange(problem.horizon)
+        return self.batch.constant(table[steps, episodes.states, episodes.actions])

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -69,7 +70,7 @@ def run(
 def run_case(case: Case, backend: str | Backend, device: str | None = None) -> Result:
     """Run one case, whether or not it is in the suite."""
     backend = load_backend(backend)
-    if case.only is not None and backend.name not in case.only:
+    if not case.applies_to(backend):
         return Result(case.id, backend.name, "not applicable")
     start, comparisons = time.perf_counter(), []
     with harness_for(backend, device) as harness:
@@ -101,17 +102,17 @@ def _results(
         return
     blocker = None
     for case in cases:
-        if blocker is not None and not case.gate:
-            yield result(case.id, status="blocked", message=f"{blocker} failed")
+        if blocker is not None and case.is_blocked_by(blocker):
+            yield result(case.id, status="blocked", message=f"{blocker.id} failed")
             continue
         try:
             outcome = call(_run_by_id, case.id, backend, device)
         except BrokenProcessPool:
             yield result(case.id, status="failed", message="its process died, so no more were run")
             return
-        yield Result(**{**vars(outcome), "backend": name})
+        yield replace(outcome, backend=name)
         if outcome.status == "failed" and case.gate:
-            blocker = blocker or case.id
+            blocker = blocker or case
 
 
 def _set_up(backend: str | Backend, device: str | None) -> None:

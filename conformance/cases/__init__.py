@@ -18,7 +18,8 @@ A module is imported, and `cases()` called, whichever frameworks are installed. 
 framework, and build a problem, inside the check. A check that applies to every backend makes its
 arrays with `harness.array`, passes `backend=harness.backend` to the functions, and keeps to the
 protocol and the namespace in docs/backends.md. Expected values come from
-`anyorder.conformance.oracle` or from a derivation.
+`anyorder.conformance.oracle` or from a derivation. Pass `staged=True` to `harness.compare` unless
+the arrays have the usual shape of a `Batch`, or JAX will spend seconds on compiling.
 """
 
 from collections import Counter
@@ -34,22 +35,27 @@ from anyorder.errors import InputError
 
 @cache
 def all_cases() -> tuple[Case, ...]:
-    """Every case, with the gates first."""
+    """Every case. The primitives come first, then the other gates, and the mutants last."""
     modules = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)]
     found = [case for module in modules if hasattr(module, "cases") for case in module.cases()]
     if repeated := [name for name, n in Counter(case.id for case in found).items() if n > 1]:
         raise ValueError(f"two cases have the id {repeated[0]}")
-    return tuple(sorted(found, key=lambda case: not case.gate))
+    place = {"primitives": -1, "mutants": 1}
+    return tuple(sorted(found, key=lambda case: (place.get(case.feature, 0), not case.gate)))
 
 
-def select_cases(patterns: str | Sequence[str] = ()) -> tuple[Case, ...]:
+def select_cases(
+    patterns: str | Sequence[str] = (), among: Sequence[Case] | None = None
+) -> tuple[Case, ...]:
     """The cases named by any pattern: an id, a feature, or a glob such as "layouts/packed*"."""
-    patterns = [patterns] if isinstance(patterns, str) else patterns
+    among = all_cases() if among is None else among
     chosen = set()
-    for pattern in patterns or ["*"]:
-        named = {c.id for c in all_cases() if c.feature == pattern or fnmatchcase(c.id, pattern)}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or ["*"]:
+        named = {
+            case.id for case in among if case.feature == pattern or fnmatchcase(case.id, pattern)
+        }
         if not named:
-            features = ", ".join(sorted({case.feature for case in all_cases()}))
+            features = ", ".join(sorted({case.feature for case in among}))
             raise InputError(f"no case matches {pattern!r}. The features are {features}.")
         chosen |= named
-    return tuple(case for case in all_cases() if case.id in chosen)
+    return tuple(case for case in among if case.id in chosen)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class _Sample:
             lambda t: objective(self.rollouts.log_probs(t)), [None, *expected[1:]]
         )
 
-    def loaded_dice(self, advantages: Array, **options: bool) -> Callable[[Array], Array]:
+    def loaded_dice(self, advantages: Array, **options: Any) -> Callable[[Array], Array]:
         return partial(
             ao.loaded_dice, advantages=advantages, discount=DISCOUNT, **options, **self.options
         )
@@ -150,8 +151,10 @@ def _pairs_with_functions(harness: Harness) -> list[Comparison]:
     options = {**pairs.flags, "backend": harness.backend}
     returns = ao.discounted_returns(pairs.rewards, discount=DISCOUNT, **options)
     advantages = ao.leave_one_out(returns, sample_axis=0, **options)
-    objective = partial(ao.loaded_dice, advantages=advantages, discount=DISCOUNT, **options)
-    return harness.compare(lambda t: objective(pairs.log_probs(t)), expected)
+    return harness.compare(
+        lambda t: ao.loaded_dice(pairs.log_probs(t), advantages, discount=DISCOUNT, **options),
+        expected,
+    )
 
 
 def _pairs_compiled(harness: Harness) -> list[Comparison]:

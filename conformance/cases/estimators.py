@@ -1,7 +1,7 @@
 """Each estimator's exact expectation on an MDP, through the functions and through `compile`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import anyorder as ao
 from anyorder.conformance import oracle
 from anyorder.conformance.batch import ORDERS
-from anyorder.conformance.case import FLOAT32_TOLERANCE, Case, Comparison
+from anyorder.conformance.case import FLOAT32_TOLERANCE, TOLERANCE, Case, Comparison
 from anyorder.conformance.harness import Function, Harness
 from anyorder.conformance.problem import DIRECTION, DISCOUNT, LOGITS, Problem, Rollouts
 from anyorder.protocol import Array, Backend
@@ -54,16 +54,9 @@ class Setting:
                 direction, **{name: getattr(estimator, name) for name in names}
             )
         if not estimator.discount_steps:
-            mdp = oracle.MDP(**{**vars(mdp), "discount": 1.0})
+            mdp = replace(mdp, discount=1.0)
         found[0] += mdp.initial @ oracle.values(mdp, problem.acting_logits, horizon)[0]
         return found
-
-    def true_advantages(self, rollouts: Rollouts) -> Array:
-        problem, episodes = self.problem, rollouts.episodes
-        known = problem.mdp, problem.acting_logits, problem.horizon, problem.critic_table
-        table = oracle.action_values(*known) - oracle.values(*known)[:-1, :, None]
-        steps = np.arange(problem.horizon)
-        return rollouts.batch.constant(table[steps, episodes.states, episodes.actions])
 
 
 def with_functions(setting: Setting, rollouts: Rollouts, backend: Backend) -> Objective:
@@ -73,7 +66,7 @@ def with_functions(setting: Setting, rollouts: Rollouts, backend: Backend) -> Ob
     options["discount"] = estimator.discount if estimator.discount_steps else 1.0
     if estimator.off_policy:
         options["behaviour_log_probs"] = rollouts.behaviour_log_probs
-    supplied = setting.true_advantages(rollouts) if setting.supplied else None
+    supplied = rollouts.true_advantages(setting.problem.critic_table) if setting.supplied else None
 
     def objective(log_probs: Array, rewards: Array) -> Array:
         if isinstance(estimator, ao.DiCE):
@@ -99,7 +92,7 @@ def compiled(setting: Setting, rollouts: Rollouts, backend: Backend) -> Objectiv
     graph, options = ao.graphs.mdp(), {**rollouts.flags, "reduce": setting.reduce}
     if setting.supplied:
         graph = graph.with_nodes(v=ao.Advantage())
-        options["v"] = setting.true_advantages(rollouts)
+        options["v"] = rollouts.true_advantages(setting.problem.critic_table)
     elif not isinstance(setting.estimator, ao.DiCE):
         options["v"] = rollouts.values, rollouts.next_values
     if setting.estimator.off_policy:
@@ -116,18 +109,21 @@ def along_t(objective: Objective, rollouts: Rollouts) -> Function:
     return lambda t: objective(rollouts.log_probs(t), rollouts.rewards(t))
 
 
-def _check(setting: Setting, route: Route, harness: Harness) -> Iterator[Comparison]:
+def _check(setting: Setting, route: Route, harness: Harness) -> list[Comparison]:
     rollouts = Rollouts(harness, setting.problem, dtype=setting.dtype)
     objective = along_t(route(setting, rollouts, harness.backend), rollouts)
-    result = objective(harness.array(0.0, setting.dtype))
     rank = len(rollouts.values.shape) - 1 if setting.reduce == "none" else 0
-    itemsize = np.dtype(setting.dtype).itemsize
-    yield Comparison(0, rank, len(result.shape), "number of axes of the result")
-    yield Comparison(0, itemsize, harness.host(result).itemsize, "bytes in the result's dtype")
+
+    def total(t: Array) -> Array:
+        result = objective(t)
+        if len(result.shape) != rank or result.dtype != t.dtype:
+            raise TypeError(f"the result has shape {result.shape} and dtype {result.dtype}")
+        return harness.xp.sum(result) if rank else result
+
     expected = setting.expected() * (1 if setting.reduce == "mean" else rollouts.batch.count)
-    limits = {} if setting.dtype == np.float64 else {"tolerance": FLOAT32_TOLERANCE}
-    total = (lambda t: harness.xp.sum(objective(t))) if rank else objective
-    yield from harness.compare(total, expected, dtype=setting.dtype, **limits)
+    single = setting.dtype == np.float32
+    tolerance = FLOAT32_TOLERANCE if single else TOLERANCE
+    return harness.compare(total, expected, dtype=setting.dtype, staged=single, tolerance=tolerance)
 
 
 def _check_hessian(setting: Setting, route: Route, harness: Harness) -> Iterator[Comparison]:

@@ -63,7 +63,8 @@ def check_trial(trial: Trial, harness: Harness) -> Iterator[Comparison]:
     expected = list(exact(bound)[: 1 + sum(verdict != "biased" for verdict in verdicts)])
     # The value is the return of the rewards alone; off-policy it is that of no one policy.
     expected[0] = None if trial.estimator.off_policy else exact(())[0]
-    yield from harness.compare(mixture, expected, floor=1e-2)
+    new_shapes = trial.per_row or time_axis is None or not batch.has_usual_shape
+    yield from harness.compare(mixture, expected, staged=new_shapes, floor=1e-2)
 
 
 def enumerate_trial(trial: Trial, exact_critics: bool) -> GraphEpisodes:

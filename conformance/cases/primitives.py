@@ -14,9 +14,9 @@ from anyorder.conformance.oracle.samples import recurrence
 from anyorder.protocol import Array, Links
 
 NAMESPACE = (
-    *("bool", "float32", "float64", "int32", "astype", "finfo", "isdtype"),
-    *("abs", "exp", "expm1", "log", "log1p", "sqrt", "tanh", "where", "max", "sum", "matmul"),
-    *("expand_dims", "matrix_transpose", "moveaxis", "ones_like", "reshape", "stack", "zeros_like"),
+    *("bool", "float32", "float64", "int32", "astype", "finfo", "isdtype", "ones_like", "where"),
+    *("abs", "exp", "expm1", "log", "log1p", "sqrt", "tanh", "max", "sum", "matmul"),
+    *("expand_dims", "matrix_transpose", "moveaxis", "reshape", "stack"),
 )
 """What `xp` must have."""
 
@@ -71,7 +71,8 @@ def _recurrence(axis: int, reverse: bool, harness: Harness) -> list[Comparison]:
 
     links = series.line(np.where(mask, 0.7 * ~ended, 1.0), mask & ~ended, ORDERS)
     y = recurrence(series.line(x, slope, ORDERS), links, axis, reverse)
-    return harness.compare(function, series.derivatives(series.exp(y).sum(axis=(1, 2, 3))))
+    expected = series.derivatives(series.exp(y).sum(axis=(1, 2, 3)))
+    return harness.compare(function, expected, staged=True)
 
 
 def _recurrence_sizes(harness: Harness) -> Iterator[Comparison]:

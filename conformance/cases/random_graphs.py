@@ -1,6 +1,6 @@
 """Random small graphs: whatever the planner calls unbiased must be exact."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -74,19 +74,20 @@ def _estimator(random: Random) -> ao.Estimator:
 
 def _process(random: Random) -> dict[str, Node]:
     """The nodes that are no helpers, in an order in which each reads only earlier ones."""
-    once = random.choices([ao.Chance, ao.Score, ao.Function], [2, 3, 1], k=random.randint(0, 2))
+    lasting: list[type[Node]] = [ao.Chance, ao.Score, ao.Function]
+    once = random.choices(lasting, [2, 3, 1], k=random.randint(0, 2))
     each_step: list[type[Node]] = [ao.Score, *[ao.Function] * random.randint(0, 2)]
     each_step += random.choices([ao.Chance, ao.Score], k=random.randint(0, 3))
     each_step += [ao.Reward] * (random.random() < 0.2) + [ao.End] * (random.random() < 0.35)
     random.shuffle(each_step)
-    kinds = [*once, *[ao.Reward] * (random.random() < 0.2)]
+    kinds: list[type[Node]] = [*once, *[ao.Reward] * (random.random() < 0.2)]
     first_per_step = len(kinds)
     kinds += [*each_step, *[ao.Reward] * random.randint(1, 2)]
     # The letters are shuffled because ties in the causal order are broken by name.
     letters = random.sample("abcdfghjkmnpqsuw", len(kinds))
     names = ["end" if kind is ao.End else name for kind, name in zip(kinds, letters, strict=True)]
     readable = [i for i, kind in enumerate(kinds) if kind is not ao.Reward or random.random() < 0.3]
-    agents = random.choice([[None], [None], ["1", "2"]])
+    agents: Sequence[str | None] = ["1", "2"] if random.random() < 0.33 else [None]
     density, process = random.choice([0.25, 0.4, 0.6]), {}
     for index, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         parents = [names[i] for i in readable if i < index and random.random() < density]
