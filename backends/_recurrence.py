@@ -6,25 +6,32 @@ from typing import Any, NamedTuple
 from anyorder.protocol import Array, Links
 
 
+def _while_loop(condition: Callable[..., bool], body: Callable[..., Any], state: Any) -> Any:
+    while condition(*state):
+        state = body(*state)
+    return state
+
+
 class Recurrence(NamedTuple):
     """Formulas over a namespace and `delay(x, k, axis)`: x[t − k], or zero outside the row."""
 
     xp: Any
     delay: Callable[[Array, int, int], Array]
 
-    def by_doubling(self, x: Array, links: Links, reverse: bool, length: int) -> Array:
+    def by_doubling(
+        self, x: Array, links: Links, reverse: bool, length: Any, while_loop: Any = _while_loop
+    ) -> Array:
         """Solve it in log₂ `length` rounds of ordinary operations, which any transform can trace."""
+
+        def double(reach: Any, x: Array, weights: Array) -> tuple[Any, Array, Array]:
+            lag = -reach if reverse else reach
+            x = x + weights * self.delay(x, lag, links.axis)
+            return 2 * reach, x, weights * self.delay(weights, lag, links.axis)
+
         weights = links.weights(self.xp, x)
         if not reverse:
             weights = self.delay(weights, 1, links.axis)
-        reach = 1
-        while reach < length:
-            lag = -reach if reverse else reach
-            x = x + weights * self.delay(x, lag, links.axis)
-            reach *= 2
-            if reach < length:
-                weights = weights * self.delay(weights, lag, links.axis)
-        return x
+        return while_loop(lambda reach, *_: reach < length, double, (1, x, weights))[1]
 
     def rate_source(self, y: Array, links: Links, reverse: bool) -> Array:
         """Raising the rate by ε moves the solution `y` as adding ε times this to x would."""

@@ -11,42 +11,19 @@ from anyorder.backends import _tensorflow_namespace
 from anyorder.backends._recurrence import Recurrence
 from anyorder.protocol import Array, Links
 
-LONGEST_UNKNOWN_ROW = 2**24
-"""With an unknown time dimension the graph must hold enough rounds for any length."""
-
 
 def recurrence(x: Array, links: Links, reverse: bool) -> Array:
-    """`Backend.recurrence`."""
-    length = x.shape[links.axis]
-    if length is None:
-        with tf.control_dependencies([_require_length(tf.shape(x)[links.axis])]):
-            return _formulas.by_doubling(tf.identity(x), links, reverse, LONGEST_UNKNOWN_ROW)
-    if length < 2 or any(each.device_type != "CPU" for each in tf.config.list_logical_devices()):
-        return _formulas.by_doubling(x, links, reverse, length)
-    return _as_one_operation(x, links, reverse)
-
-
-def _require_length(length: Array) -> Any:
-    message = f"With an unknown time dimension, a row may have {LONGEST_UNKNOWN_ROW} steps at most"
-    return tf.Assert(length <= LONGEST_UNKNOWN_ROW, [message])
-
-
-def _delay(x: Array, lag: int, axis: int) -> Array:
-    # Not tf.pad or tf.concat: XLA cannot take their third derivative.
-    length = tf.shape(x)[axis]
-    time = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1))
-    return tf.where(time >= lag if lag > 0 else time < length + lag, tf.roll(x, lag, axis), 0.0)
-
-
-_formulas = Recurrence(_tensorflow_namespace, _delay)
-
-
-def _as_one_operation(x: Array, links: Links, reverse: bool) -> Array:
+    """`Backend.recurrence`, as one operation whose derivative is itself, reversed."""
     fixed_rate = isinstance(links.rate, float)
+    if not tf.executing_eagerly():
+        # A later derivative is built in a new graph, which can reach this one but not its parent.
+        x, links = tf.nest.map_structure(
+            lambda t: tf.identity(t) if tf.is_tensor(t) else t, (x, links)
+        )
     inputs = [x] if fixed_rate else [x, links.rate]
 
     def pull_back(cotangent: Array) -> list[Array]:
-        cotangent = tf.ensure_shape(tf.convert_to_tensor(cotangent), x.shape)
+        cotangent = shaped(tf.convert_to_tensor(cotangent), x.shape)
         both = _formulas.pull_back(recurrence, cotangent, x, links, reverse, not fixed_rate)
         return list(both[: len(inputs)])
 
@@ -54,21 +31,40 @@ def _as_one_operation(x: Array, links: Links, reverse: bool) -> Array:
     # ForwardAccumulator ignores custom_gradient and differentiates what it wraps.
     with record.stop_recording():
         if tf.executing_eagerly():
-            y = _on_host(x, links, reverse)
+            y = _solve(x, links, reverse)
         else:
             # The graph needs the rule too, for when the whole function is differentiated.
-            y = tf.custom_gradient(lambda *_: (_in_graph(x, links, reverse), pull_back))(*inputs)
+            y = tf.custom_gradient(lambda *_: (_solve(x, links, reverse), pull_back))(*inputs)
     record.record_operation("recurrence", [y], inputs, pull_back)
     return y
 
 
-def _on_host(x: Array, links: Links, reverse: bool) -> Array:
+def _solve(x: Array, links: Links, reverse: bool) -> Array:
+    length = x.shape[links.axis]
+    if length is None:  # compiling the loop afresh for each length would cost more than it saves
+        y = _formulas.by_doubling(x, links, reverse, tf.shape(x)[links.axis], tf.while_loop)
+        return shaped(y, x.shape)
+    if length < 2 or any(each.device_type != "CPU" for each in tf.config.list_logical_devices()):
+        return tf.identity(_formulas.by_doubling(x, links, reverse, length))
+    if not tf.executing_eagerly():
+        return shaped(_in_place(x, links, reverse), x.shape)
     from anyorder.backends import _kernel  # importing numba takes a moment
 
-    return tf.constant(_kernel.solve(x, links, reverse))
+    return tf.convert_to_tensor(_kernel.solve(x, links, reverse))
 
 
-def _in_graph(x: Array, links: Links, reverse: bool) -> Array:
+def _delay(x: Array, lag: Any, axis: int) -> Array:
+    # Not tf.pad or tf.concat: XLA cannot take their third derivative.
+    length = tf.shape(x)[axis]
+    source = tf.reshape(tf.range(length), [-1] + [1] * (-axis - 1)) - lag
+    delayed = tf.where((source >= 0) & (source < length), tf.roll(x, lag, axis), 0.0)
+    return shaped(delayed, x.shape)
+
+
+_formulas = Recurrence(_tensorflow_namespace, _delay)
+
+
+def _in_place(x: Array, links: Links, reverse: bool) -> Array:
     xp = _tensorflow_namespace
     x, ended, mask = (
         None if each is None else xp.moveaxis(each, links.axis, 0)
@@ -100,7 +96,17 @@ def _loop(x: Array, rate: Array, ended: Array | None, mask: Array | None, revers
         link = last - 1 - done if reverse else done
         source, target = (link + 1, link) if reverse else (link, link + 1)
         carry = at(y, source)
-        weights = Links(rate, 0, at(ended, link), at(mask, link)).weights(_tensorflow_namespace, carry)
-        return done + 1, xla.dynamic_update_slice(y, at(y, target) + weights * carry, corner(target))
+        weights = Links(rate, 0, at(ended, link), at(mask, link)).weights(
+            _tensorflow_namespace, carry
+        )
+        return done + 1, xla.dynamic_update_slice(
+            y, at(y, target) + weights * carry, corner(target)
+        )
 
     return tf.while_loop(lambda done, _: done < last, step, (0, x))[1]
+
+
+def shaped(x: Array, shape: tf.TensorShape) -> Array:
+    """`x` with its static shape restored. A ForwardAccumulator cannot pass tf.ensure_shape."""
+    x.set_shape(shape)
+    return x

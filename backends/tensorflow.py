@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from anyorder.backends import _tensorflow_namespace, _tensorflow_recurrence
+from anyorder.backends._tensorflow_recurrence import shaped
 from anyorder.errors import InputError
 from anyorder.protocol import Array
 
@@ -42,7 +43,7 @@ def same_shape_at_run_time(name: str, x: Array, reference_name: str, reference: 
     with tf.control_dependencies([tf.Assert(same, message, summarize=len(x.shape))]):
         # XLA drops assertions, but refuses this impossible shape, and its error gives the name.
         checked = tf.reshape(x, tf.where(same, shape, -2), name="per_step_shapes_must_be_equal")
-    return tf.ensure_shape(checked, x.shape.merge_with(reference.shape))
+    return shaped(checked, x.shape.merge_with(reference.shape))
 
 
 def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -58,7 +59,7 @@ def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def gather(x: Array, index: Array) -> Array:
     taken = tf.gather(tf.reshape(x, [-1]), _flat_index(x, index))
-    return tf.ensure_shape(tf.reshape(taken, tf.shape(x)), x.shape)
+    return shaped(tf.reshape(taken, tf.shape(x)), x.shape)
 
 
 def _flat_index(x: Array, index: Array) -> Array:
@@ -69,4 +70,4 @@ def _flat_index(x: Array, index: Array) -> Array:
 
 def scatter_add(x: Array, index: Array) -> Array:
     sums = tf.math.unsorted_segment_sum(tf.reshape(x, [-1]), _flat_index(x, index), tf.size(x))
-    return tf.ensure_shape(tf.reshape(sums, tf.shape(x)), x.shape)
+    return shaped(tf.reshape(sums, tf.shape(x)), x.shape)
