@@ -56,6 +56,8 @@ class Comparison:
 
 
 def _shown(side: Any) -> str:
+    if np.ndim(side) == 0:
+        return repr(float(side))
     return np.array2string(np.asarray(side, float), precision=12, threshold=16, edgeitems=2)
 
 
