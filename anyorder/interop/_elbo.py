@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from anyorder.compiler import compile
+from anyorder.compiler import Objective, compile
 from anyorder.interop._sites import Plate, Run, Site, sample_node
 from anyorder.ir.estimators import DiCE
 from anyorder.ir.graph import Graph
 from anyorder.protocol import Array, Backend
 
-_compiled = lru_cache(maxsize=256)(compile)
+_compiled: Callable[..., Objective] = lru_cache(maxsize=256)(compile)
 
 Plates = frozenset[Plate]
 Baseline = Callable[[str, Array], Any]
