@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from anyorder.dispatch import find_backend
+from anyorder.dispatch import find_backend, is_host_data
 from anyorder.errors import InputError
 from anyorder.protocol import Array, Backend
 from anyorder.settings import Rate, checked_rate
@@ -30,7 +30,7 @@ class Inputs:
         if self._like is None:
             self._like = next((rate for rate in rates.values() if backend.owns(rate)), None)
         self.arrays = {
-            name: backend.asarray(x if name in own else _host_array(name, x), self._like)
+            name: backend.asarray(_host_array(name, x) if is_host_data(x) else x, self._like)
             for name, x in arrays.items()
             if x is not None
         }

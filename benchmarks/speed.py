@@ -23,6 +23,12 @@ def load(framework: str) -> ModuleType:
     return importlib.import_module(f"benchmarks.contenders.{framework}")
 
 
+def shape_of(text: str) -> tuple[int, int]:
+    """Rows and steps, from such as 20x100."""
+    rows, steps = text.split("x")
+    return int(rows), int(steps)
+
+
 def converted(contenders: ModuleType, batch: Batch) -> Batch:
     """`batch` as the framework's arrays."""
     return Batch(*(None if x is None else contenders.convert(x) for x in batch))
@@ -73,9 +79,9 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=FRAMEWORKS, help="default: each in its own process")
+    parser.add_argument("--backend", choices=("numpy", *FRAMEWORKS), help="default: all but numpy")
     parser.add_argument("--setting", choices=SETTINGS, nargs="+", default=list(SETTINGS))
-    parser.add_argument("--shape", nargs="+", metavar="ROWSxSTEPS")
+    parser.add_argument("--shape", nargs="+", type=shape_of, default=SHAPES, metavar="ROWSxSTEPS")
     parser.add_argument("--order", nargs="+", type=int, default=ORDERS)
     args = parser.parse_args()
     if args.backend is None:  # idle thread pools of one framework would slow the next
@@ -83,9 +89,8 @@ def main() -> None:
             command = ["-m", "benchmarks.speed", *sys.argv[1:], "--backend", framework]
             subprocess.run([sys.executable, *command], check=True)
         return
-    shapes = [tuple(map(int, text.split("x"))) for text in args.shape] if args.shape else SHAPES
     for setting in args.setting:
-        compare(args.backend, setting, shapes, args.order)
+        compare(args.backend, setting, args.shape, args.order)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,10 @@ ORDERS = (1, 2, 3)
 
 
 class Batch(NamedTuple):
-    """Arrays of shape [rows, steps]. `all_values` is values and next_values as rlax takes them."""
+    """Arrays of shape [rows, steps].
+
+    `all_values` is values and next_values as rlax takes them. Only the mask's own timing uses it.
+    """
 
     log_probs: Any
     direction: Any
@@ -21,6 +24,7 @@ class Batch(NamedTuple):
     next_values: Any
     all_values: Any
     terminated: Any
+    mask: Any
 
 
 def make_batch(rows: int, steps: int, ends: bool) -> Batch:
@@ -30,24 +34,12 @@ def make_batch(rows: int, steps: int, ends: bool) -> Batch:
     values = rng.standard_normal((rows, steps + 1), np.float32)
     terminated = rng.random((rows, steps)) < 0.01 if ends else None
     before, after = values[:, :-1].copy(), values[:, 1:].copy()
-    return Batch(log_probs, direction, rewards, before, after, values, terminated)
+    mask = rng.random((rows, steps)) < 0.9
+    return Batch(log_probs, direction, rewards, before, after, values, terminated, mask)
 
 
-def ours(log_probs: Any, batch: Batch, dice_lambda: float) -> Any:
-    """The objective through anyorder's public functions."""
-    advantages = ao.gae(
-        batch.rewards,
-        batch.values,
-        batch.next_values,
-        discount=DISCOUNT,
-        gae_lambda=GAE_LAMBDA,
-        terminated=batch.terminated,
-    )
-    return ao.loaded_dice(
-        log_probs,
-        advantages,
-        discount=DISCOUNT,
-        dice_lambda=dice_lambda,
-        terminated=batch.terminated,
-        reduce="sum",
-    )
+def ours(log_probs: Any, batch: Batch, dice_lambda: float, reduce: Any = "sum", **both: Any) -> Any:
+    """The objective through anyorder's public functions, to both of which `both` goes."""
+    both |= {"discount": DISCOUNT, "terminated": batch.terminated}
+    advantages = ao.gae(batch.rewards, batch.values, batch.next_values, gae_lambda=GAE_LAMBDA, **both)
+    return ao.loaded_dice(log_probs, advantages, dice_lambda=dice_lambda, reduce=reduce, **both)
