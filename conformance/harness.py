@@ -1,7 +1,7 @@
 """What a case is given: a backend, and ways to make its arrays and take its derivatives."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -96,9 +96,7 @@ class JaxHarness(Harness):
     def stage(self, function: Function) -> Function:
         import jax
 
-        # The program runs once, so the time to compile it is all that counts.
-        options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-        return jax.jit(function, compiler_options=options)
+        return jax.jit(function, compiler_options=_quick_compilation())
 
     def _every_order(self, function: Function, orders: int, point: Array) -> Sequence[Array]:
         import jax
@@ -110,3 +108,17 @@ class JaxHarness(Harness):
             return derivative, [*lower, derivative]
 
         return up_to(orders, point)[1]
+
+
+@cache
+def _quick_compilation() -> dict[str, Any]:
+    """XLA's options for a program that runs once."""
+    import jax
+
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:
+        # It saves a third of the time, but jaxlib 0.12 no longer has it.
+        del options["xla_cpu_use_fusion_emitters"]
+    return options

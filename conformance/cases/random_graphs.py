@@ -31,7 +31,7 @@ def check_seed(seed: int, harness: Harness, coins: int = 9) -> Iterator[Comparis
 def random_trial(seed: int, coins: int = 9) -> Trial:
     """A trial that the planner accepts, whose episodes toss about this many coins."""
     random = Random(seed)
-    estimator = _estimator(random)
+    estimator = _estimator(random, seed)
     while True:
         process = _process(random)
         graph = _with_helpers(random, process, estimator)
@@ -56,20 +56,21 @@ def random_trial(seed: int, coins: int = 9) -> Trial:
     return Trial(graph, estimator, horizon, style, time_axis, ends_on, per_row, seed)
 
 
-def _estimator(random: Random) -> ao.Estimator:
+def _estimator(random: Random, seed: int) -> ao.Estimator:
     discount, off_policy = random.choice([0.8, 0.8, 1.0]), random.random() < 0.25
     gae_lambda = random.choice([0.0, 0.6, 1.0])
     unbiased: list[ao.Estimator] = [
+        *[ao.LoadedDiCE(discount=discount, gae_lambda=gae_lambda, off_policy=off_policy)] * 5,
         ao.DiCE(discount=discount, off_policy=off_policy),
         ao.DiCEWithBaseline(discount=discount, off_policy=off_policy),
-        *[ao.LoadedDiCE(discount=discount, gae_lambda=gae_lambda, off_policy=off_policy)] * 5,
     ]
     first_order: list[ao.Estimator] = [
         ao.LoadedDiCE(discount=discount, gae_lambda=gae_lambda, dice_lambda=0.5),
         ao.LVC(discount=discount),
         ao.Surrogate(discount=discount, gae_lambda=gae_lambda),
     ]
-    return random.choice(unbiased * 2 + first_order)
+    in_turn = unbiased * 2 + first_order
+    return in_turn[seed % len(in_turn)]
 
 
 def _process(random: Random) -> dict[str, Node]:

@@ -57,7 +57,8 @@ def takes_any_end_for_termination(**given):
         (box_to_second_order, {"fixed-length": 3, "differentiable-rewards": 3}),
         (surrogate_loss, {"fixed-length": 2, "padded": 2, "nan-padding": 1}),
         (forgets_the_discount, {"fixed-length": 1, "differentiable-rewards": 1}),
-        (multiplies_by_the_mask, {"nan-padding": 1, "differentiable-rewards": 1}),
+        # It detaches the entropy bonus, whose own first derivative has mean zero.
+        (multiplies_by_the_mask, {"nan-padding": 1, "differentiable-rewards": 2}),
         (never_restarts, {"packed": 1}),
         (takes_any_end_for_termination, {"truncated": 1}),
     ],
