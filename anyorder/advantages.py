@@ -6,7 +6,7 @@ from anyorder.inputs import Inputs
 from anyorder.protocol import AllSum, Array, Backend
 from anyorder.settings import Rate
 from anyorder.steps import Steps, checked_axis, total
-from anyorder.variate import ControlVariate, action_noise, read_variate, variate_arrays
+from anyorder.variate import ControlVariate, action_noise, variate_arrays
 
 
 def gae(
@@ -49,7 +49,7 @@ def gae(
     errors = td_errors(steps, ["rewards"], "values", "next_values")
     if control_variate is None:
         return steps.result(steps.accumulate(errors, discount * gae_lambda, reverse=True))
-    noise = action_noise(steps, read_variate(steps, "control_variate"))
+    noise = action_noise(steps, "control_variate")
     corrected = steps.accumulate(errors + noise, discount * gae_lambda, reverse=True)
     return steps.result(corrected - noise)
 
@@ -57,11 +57,13 @@ def gae(
 def td_errors(steps: Steps, rewards: Sequence[str], values: str, next_values: str) -> Array:
     """δ_t = r_t + γ V'_t − V_t, where V'_t is dropped on termination, whatever it holds."""
     # Combining the arrays as they were given leaves only one to transpose and to mask.
-    bootstrap, dropped = steps.as_given(next_values), steps.without_future()
-    if dropped is not None:
-        bootstrap = steps.xp.where(dropped, 0.0, bootstrap)
-    reward = total([steps.as_given(name) for name in rewards])
-    return steps.adopt(reward + steps.rates["discount"] * bootstrap - steps.as_given(values))
+    *paid, before, after = (
+        steps.backend.stop_gradient(steps.as_given(name))
+        for name in (*rewards, values, next_values)
+    )
+    if (dropped := steps.without_future()) is not None:
+        after = steps.xp.where(dropped, 0.0, after)
+    return steps.adopt(total(paid) + steps.rates["discount"] * after - before)
 
 
 def discounted_returns(

@@ -57,46 +57,50 @@ class _Rules:
         self._backend, self._links = backend, links
 
     def weight(self, d: Array, p: Array | None, q: Array | None, q_is_zero: bool = False) -> Array:
+        """W(p, q)."""
         backend = self._backend
+        if p is None and q is None:
+            return None
         if not backend.is_plain(d, p, q):
             own = None if p is None else times_change(backend, d, p, on_policy=False)
             return box_of_past(backend, self._links, d, on_policy=False) * total([own, q])
 
         def value(d: Array, p: Array | None, q: Array | None) -> Array:
-            return total([_times(d, p), q])
+            return total([_times(d, p), q]) if q is None or q_is_zero else q
 
-        def pull_back(g: Array, needed: Sequence[bool], d: Array, p: Array, q: Array) -> Any:
-            return (
-                self._gradient(d, _times(g, p), _times(g, q), q_is_zero) if needed[0] else None,
-                self.weight(d, g, None) if needed[1] else None,
-                self.weight(d, None, g) if needed[2] else None,
-            )
+        def pull_back(needed: Sequence[bool], g: Array, d: Array, p: Array, q: Array) -> Any:
+            q = None if q_is_zero and q is not None and backend.is_constant(q) else q
+            to_q = g if needed[2] else None
+            to_d, to_q = self._gradient(d, _times(g, p), _times(g, q), to_q, q_is_zero)
+            return to_d, self.weight(d, g, None) if needed[1] else None, to_q
 
         return backend.with_pull_back(value, pull_back, d, p, q)
 
-    def _gradient(self, d: Array, p: Array | None, q: Array | None, q_is_zero: bool) -> Array:
+    def _gradient(self, d: Array, p: Array, q: Array, h: Array, q_is_zero: bool = False) -> Any:
+        """G(p, q), and beside it W(0, h), so that their derivatives share their scans."""
         backend, links = self._backend, self._links
-        if not backend.is_plain(d, p, q):
-            own = None if p is None else self.weight(d, p, p)
-            return total([own, _scan(backend, links, self.weight(d, p, q), reverse=True)])
+        if p is None and q is None:
+            return None, self.weight(d, None, h)
+        if not backend.is_plain(d, p, q, h):
+            later = _scan(backend, links, self.weight(d, p, q), reverse=True)
+            return total([self.weight(d, p, p), later]), self.weight(d, None, h)
 
-        def value(d: Array, p: Array | None, q: Array | None) -> Array:
-            if q_is_zero or q is None:
-                return p
-            return total([p, _scan(backend, links, q, reverse=True)])
+        def value(d: Array, p: Array, q: Array, h: Array) -> Any:
+            later = None if q_is_zero or q is None else _scan(backend, links, q, reverse=True)
+            return total([p, later]), h
 
-        def pull_back(u: Array, needed: Sequence[bool], d: Array, p: Array, q: Array) -> Any:
-            with_past = backend.recurrence(u, links, False)
-            past = None if q is None else with_past - u
-            moved = _times(with_past, p), total([_times(u, p), _times(past, q)])
-            return (
-                self._gradient(d, *moved, q_is_zero=False) if needed[0] else None,
-                self.weight(d, with_past, u) if needed[1] else None,
-                self.weight(d, None, past) if needed[2] else None,
-            )
+        def pull_back(needed: Sequence[bool], u: Array, s: Array, *arrays: Array) -> Any:
+            d, p, q, h = arrays
+            with_past = None if u is None else backend.recurrence(u, links, False)
+            past = None if u is None or q is None else with_past - u
+            q = None if q_is_zero and q is not None and backend.is_constant(q) else q
+            moved = _times(with_past, p), total([_times(u, p), _times(past, q), _times(s, h)])
+            to_d, to_q = self._gradient(d, *moved, past if needed[2] else None)
+            to_p = self.weight(d, with_past, u) if needed[1] else None
+            return to_d, to_p, to_q, self.weight(d, None, s) if needed[3] else None
 
-        return backend.with_pull_back(value, pull_back, d, p, q)
+        return backend.with_pull_back(value, pull_back, d, p, q, h)
 
 
-def _times(x: Array, y: Array | None) -> Array | None:
-    return None if y is None else x * y
+def _times(x: Array | None, y: Array | None) -> Array | None:
+    return None if x is None or y is None else x * y

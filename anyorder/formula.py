@@ -48,9 +48,10 @@ class Options(NamedTuple):
     first_order: bool = False
 
 
-def log_ratio(steps: Steps, log_probs: Array, behaviour: Array | None = None) -> Array:
-    """d_t. On-policy it is zero in value, which keeps long sums of it exact in float32."""
-    return log_probs - (steps.backend.stop_gradient(log_probs) if behaviour is None else behaviour)
+def log_ratio(steps: Steps, log_probs: Array, behaviour: Array | None, keep: Array | None) -> Array:
+    """d_t, from arrays as given. On-policy it is zero in value, so long sums of it stay exact."""
+    sampler = steps.backend.stop_gradient(log_probs if behaviour is None else behaviour)
+    return steps.adopt(log_probs - sampler, keep, reused=True)
 
 
 def objective_per_step(

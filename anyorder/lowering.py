@@ -1,7 +1,5 @@
 """Lower a plan's streams to the chains of choices that the formula takes."""
 
-from collections.abc import Callable
-
 from anyorder.advantages import minus_other_rows, td_errors
 from anyorder.binding import Signature, behaviour_name, value_names
 from anyorder.formula import Chain, Choice, log_ratio
@@ -9,7 +7,7 @@ from anyorder.ir.estimators import Estimator
 from anyorder.ir.plan import Stream, Term
 from anyorder.protocol import Array
 from anyorder.steps import Steps, total
-from anyorder.variate import ControlVariate, action_noise, read_variate
+from anyorder.variate import action_noise, read_variate
 
 
 class Lowering:
@@ -18,27 +16,21 @@ class Lowering:
     def __init__(self, steps: Steps, signature: Signature, estimator: Estimator) -> None:
         self._steps, self._signature, self._estimator = steps, signature, estimator
         self._sums: dict[tuple[str, ...], Array] = {}
+        self._ratios: dict[tuple[str, ...], Array] = {}
 
     def chain(self, stream: Stream) -> Chain:
         """The stream's choices with their advantages, its past and its rewards."""
-        rewards = self._sum(stream.rewards, self._read)
-        variates = [self._variate(term) for term in stream.terms]
-        advantages = self._advantages(stream, self._steps.backend.stop_gradient(rewards), variates)
-        choices = [
-            self._choice(term, advantage, variate)
-            for term, advantage, variate in zip(stream.terms, advantages, variates, strict=True)
-        ]
-        lasting = tuple(
-            name for term in stream.terms if term.credit != "now" for name in term.scores
-        )
-        return Chain(choices, self._sum(lasting, self._log_ratio), rewards)
+        steps, terms = self._steps, stream.terms
+        rewards = steps.adopt(self._sum(stream.rewards), self._counts(stream.rewards[0]))
+        advantages = self._advantages(stream, steps.backend.stop_gradient(rewards))
+        choices = [self._choice(*pair) for pair in zip(terms, advantages, strict=True)]
+        past = total([choice.log_ratio for choice in choices if choice.credit != "now"])
+        return Chain(choices, past, rewards)
 
-    def _advantages(
-        self, stream: Stream, rewards: Array, variates: list[ControlVariate | None]
-    ) -> list[Array]:
+    def _advantages(self, stream: Stream, rewards: Array) -> list[Array]:
         """For each term, the return that it can cause, less the noise of the actions after it."""
         steps, terms = self._steps, stream.terms
-        noises = [self._noise(*pair) for pair in zip(terms, variates, strict=True)]
+        noises = [self._noise(term) for term in terms]
         whole = None
         if any(term.credit != "now" and not self._is_supplied(stream, term) for term in terms):
             whole = self._gae(stream, rewards, total(noises))
@@ -67,39 +59,33 @@ class Lowering:
             rate = rate * steps.rates["gae_lambda"]
         return steps.accumulate(total([errors, noise]), rate, reverse=True)
 
-    def _choice(self, term: Term, advantage: Array, variate: ControlVariate | None) -> Choice:
-        steps = self._steps
+    def _choice(self, term: Term, advantage: Array) -> Choice:
+        steps, counts = self._steps, self._counts(term.scores[0])
         if term.baseline is not None:
-            advantage = advantage - steps.backend.stop_gradient(self._read(term.baseline))
+            advantage = advantage - steps.constant(term.baseline, counts)
         if self._estimator.leave_one_out:
             axes = steps.batch_axes("sample_axis", None)
             advantage = minus_other_rows(steps, steps.only(steps.mask, advantage), axes)
-        ratio = self._sum(term.scores, self._log_ratio)
-        return Choice(ratio, advantage, self._counts(term.scores[0]), variate, term.credit)
+        variate = None if term.control is None else read_variate(steps, term.control, counts)
+        return Choice(self._log_ratio(term.scores), advantage, counts, variate, term.credit)
 
-    def _variate(self, term: Term) -> ControlVariate | None:
+    def _noise(self, term: Term) -> Array | None:
         if term.control is None:
             return None
-        return read_variate(self._steps, term.control, self._counts(term.control))
-
-    def _noise(self, term: Term, variate: ControlVariate | None) -> Array | None:
-        if variate is None:
-            return None
         steps = self._steps
-        noise = action_noise(steps, variate)
+        noise = action_noise(steps, term.control, self._counts(term.control))
         if self._estimator.off_policy:  # its mean is zero under the policy, not under the sampler
-            ratio = steps.backend.stop_gradient(self._sum(term.scores, self._log_ratio))
-            noise = steps.xp.exp(ratio) * noise
+            noise = steps.xp.exp(steps.backend.stop_gradient(self._log_ratio(term.scores))) * noise
         return noise
 
-    def _log_ratio(self, name: str) -> Array:
-        behaviour = None
-        if self._estimator.off_policy:
-            behaviour = self._steps.constant(behaviour_name(name), self._counts(name))
-        return log_ratio(self._steps, self._read(name), behaviour)
-
-    def _read(self, name: str) -> Array:
-        return self._steps.variable(name, self._counts(name))
+    def _log_ratio(self, scores: tuple[str, ...]) -> Array:
+        if scores not in self._ratios:
+            behaviour = None
+            if self._estimator.off_policy:
+                behaviour = self._sum(tuple(behaviour_name(name) for name in scores))
+            keep = self._counts(scores[0])
+            self._ratios[scores] = log_ratio(self._steps, self._sum(scores), behaviour, keep)
+        return self._ratios[scores]
 
     def _counts(self, name: str) -> Array | None:
         """The steps on which a node exists: a `once` node belongs to its episode's first."""
@@ -111,8 +97,10 @@ class Lowering:
     def _is_supplied(self, stream: Stream, term: Term) -> bool:
         return stream.advantage is not None and not self._is_once(term.scores[0])
 
-    def _sum(self, names: tuple[str, ...], read: Callable[[str], Array]) -> Array | None:
+    def _sum(self, names: tuple[str, ...]) -> Array:
+        """The named arrays' sum, as given. In a chain of draws, each extends the one before."""
         if names not in self._sums:
-            parts = [self._sum((name,), read) for name in names] if len(names) != 1 else None
-            self._sums[names] = read(names[0]) if parts is None else total(parts)
+            head = self._sums.get(names[:-1])
+            rest = names if head is None else names[-1:]
+            self._sums[names] = total([head, *(self._steps.as_given(name) for name in rest)])
         return self._sums[names]

@@ -76,7 +76,7 @@ def loaded_dice(
         steps,
         steps.constant("advantages"),
         None if rewards is None else steps.variable("rewards"),
-        steps.constant("behaviour_log_probs") if off_policy else None,
+        steps.as_given("behaviour_log_probs") if off_policy else None,
         None if control_variate is None else read_variate(steps, "control_variate"),
     )
     options = Options(steps.rates["discount"], steps.rates["dice_lambda"], off_policy, normalise)
@@ -154,5 +154,5 @@ def _single_choice(
     behaviour: Array | None = None,
     variate: ControlVariate | None = None,
 ) -> Chain:
-    ratio = log_ratio(steps, steps.variable("log_probs"), behaviour)
+    ratio = log_ratio(steps, steps.as_given("log_probs"), behaviour, steps.mask)
     return Chain([Choice(ratio, advantages, steps.mask, variate)], ratio, rewards)

@@ -39,7 +39,8 @@ class Steps:
         self._time_axis = _checked_time_axis(time_axis, lead, inputs.shape(lead))
         self._rank = len(inputs.shape(lead)) + (time_axis is None)
         self.axis = -1 if self._time_axis is None else self._time_axis
-        if self._time_axis is not None and getattr(self.backend, "time_first", False):
+        has_edges = any(flag is not None for flag in flags.values())
+        if has_edges and time_axis is not None and hasattr(self.backend, "time_first"):
             self.axis = -self._rank
         for name in list(inputs.arrays):
             if name in per_row and len(inputs.shape(name)) == len(inputs.shape(lead)) - 1:
@@ -54,22 +55,25 @@ class Steps:
         )
         self._cache: dict[str, Array] = {}
 
+    def as_given(self, name: str) -> Array:
+        """The named array, neither masked nor laid out. Combine such arrays, then `adopt` one."""
+        return self._inputs.number(name)
+
+    def adopt(self, x: Array, keep: Array | None = None, *, reused: bool = False) -> Array:
+        """`x` laid out for the sums here, on the real steps or on just those in `keep`."""
+        if reused and self._time_axis not in (None, self.axis):
+            x = self.backend.time_first(x, self._time_axis)  # type: ignore[attr-defined]
+        else:
+            x = self._laid_out(x)
+        return self.only(self.mask if keep is None else keep, x)
+
     def variable(self, name: str, keep: Array | None = None) -> Array:
-        """The named array, on the real steps or on just those in `keep`."""
-        array = self._laid_out(self._inputs.number(name))
-        return self.only(self.mask if keep is None else keep, array)
+        """The named array, adopted."""
+        return self.adopt(self.as_given(name), keep)
 
     def constant(self, name: str, keep: Array | None = None) -> Array:
         """The same, detached."""
-        return self.backend.stop_gradient(self.variable(name, keep))
-
-    def as_given(self, name: str) -> Array:
-        """The named array, detached, but neither masked nor laid out until `adopt` takes it."""
-        return self.backend.stop_gradient(self._inputs.number(name))
-
-    def adopt(self, x: Array) -> Array:
-        """What was computed from `as_given` arrays, as `constant` would give it."""
-        return self.only(self.mask, self._laid_out(x))
+        return self.adopt(self.backend.stop_gradient(self.as_given(name)), keep)
 
     def without_future(self) -> Array | None:
         """As given: true on the steps that terminate an episode or are masked out."""

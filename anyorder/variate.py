@@ -38,6 +38,7 @@ def read_variate(steps: Steps, name: str, keep: Array | None = None) -> ControlV
     return ControlVariate(*(steps.variable(f"{name}.{field}", keep) for field in _FIELDS))
 
 
-def action_noise(steps: Steps, variate: ControlVariate) -> Array:
+def action_noise(steps: Steps, name: str, keep: Array | None = None) -> Array:
     """c_t = sg(m_t − ψ_t): it has mean zero, and cancels the noise that action t adds."""
-    return steps.backend.stop_gradient(variate.expected - variate.sampled)
+    noise = steps.as_given(f"{name}.expected") - steps.as_given(f"{name}.sampled")
+    return steps.adopt(steps.backend.stop_gradient(noise), keep)

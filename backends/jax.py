@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from anyorder.backends import _jax_hints, _jax_recurrence
 from anyorder.protocol import Array
 
 name = "jax"
 xp: Any = jnp
-time_first = True
 recurrence = _jax_recurrence.recurrence
 zero_valued, stationary = _jax_hints.zero_valued, _jax_hints.stationary
 
@@ -38,6 +38,12 @@ def peek(x: Array) -> Any:
 
 def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return jax.grad(function)
+
+
+def time_first(x: Array, axis: int) -> Array:
+    # Left inline, the transpose is fused into each reader, which then cannot be vectorised.
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(jnp.moveaxis, static_argnums=(1, 2))(x, axis, 0)
 
 
 def gather(x: Array, index: Array) -> Array:

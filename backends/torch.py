@@ -81,7 +81,7 @@ def is_plain(*arrays: Array | None) -> bool:
 
 
 def is_constant(x: Array) -> bool:
-    return is_plain(x) and not x.requires_grad
+    return is_plain(x) and not (x.requires_grad and torch.is_grad_enabled())
 
 
 class _PulledBack(torch.autograd.Function):
@@ -89,11 +89,16 @@ class _PulledBack(torch.autograd.Function):
     def forward(ctx: Any, value: Callable[..., Array], pull_back: Any, *arrays: Array) -> Array:
         ctx.pull_back = pull_back
         ctx.save_for_backward(*arrays)
+        ctx.set_materialize_grads(False)
         return value(*arrays)
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Array) -> tuple[Array | None, ...]:
-        return None, None, *ctx.pull_back(cotangent, ctx.needs_input_grad[2:], *ctx.saved_tensors)
+    def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
+        needed = ctx.needs_input_grad[2:]
+        if all(cotangent is None for cotangent in cotangents):
+            return (None,) * (2 + len(needed))
+        found = ctx.pull_back(needed, *cotangents, *ctx.saved_tensors)
+        return None, None, *(x if wanted else None for x, wanted in zip(found, needed, strict=True))
 
 
 def with_pull_back(value: Callable[..., Array], pull_back: Any, *arrays: Array | None) -> Array:
@@ -115,7 +120,7 @@ def recurrence(x: Array, links: Links, reverse: bool) -> Array:
         detached = links if rate is None else links._replace(rate=rate.detach())
         return torch.from_numpy(_kernel.solve(x.numpy(force=True), detached, reverse))
 
-    def pull_back(cotangent: Array, needed: Any, x: Array, rate: Array | None) -> Any:
+    def pull_back(needed: Any, cotangent: Array, x: Array, rate: Array | None) -> Any:
         return _formulas.pull_back(recurrence, cotangent, x, links, reverse, needed[1])
 
     return with_pull_back(value, pull_back, x, rate)
