@@ -40,8 +40,8 @@ class Batch:
         self.mask = inputs.flag("mask")
         # A half-precision policy has a half-precision ψ, though the arithmetic here is float32.
         first, held = (inputs.arrays[name].dtype for name in (next(iter(inputs.arrays)), lead))
-        agree = first == held and self.xp.isdtype(held, "real floating")
-        self._psi_dtype = held if agree else self.dtype
+        half = self.xp.isdtype(held, "real floating") and held != self.xp.float64
+        self._psi_dtype = held if half and first == held else self.dtype
 
     def shape_of(self, name: str) -> tuple[Any, ...]:
         """The named array's shape, with None for a size that is unknown while tracing."""
@@ -183,8 +183,8 @@ class Batch:
         """Raise if any of `wrong` is true. If that cannot be read now, give `x` with NaN there."""
         known = self.peek(wrong)
         if known is None:
-            one = self.xp.ones_like(x)
-            return x * self.xp.where(wrong, one * float("nan"), one)
+            # Added, because XLA turns a product with a one-hot into a choice, which drops NaN.
+            return x + self.xp.where(wrong, float("nan"), self.xp.zeros_like(x))
         if known.any():
             raise InputError(message)
         return x

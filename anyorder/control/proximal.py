@@ -1,8 +1,5 @@
 """What PPO and TRPO need besides `loaded_dice(..., behaviour_log_probs=)`: clipping, and a KL."""
 
-import math
-from numbers import Real
-
 from anyorder.advantages import standardise
 from anyorder.control.batch import Batch
 from anyorder.control.policies import (
@@ -13,9 +10,9 @@ from anyorder.control.policies import (
     Squashed,
     require_policy,
 )
-from anyorder.errors import InputError
 from anyorder.objectives import loaded_dice
-from anyorder.protocol import Array, Backend
+from anyorder.protocol import AllSum, Array, Backend
+from anyorder.settings import Rate
 from anyorder.steps import Steps
 from anyorder.variate import ControlVariate, read_variate, variate_arrays
 
@@ -25,10 +22,11 @@ def clipped_ppo(
     advantages: Array,
     *,
     behaviour_log_probs: Array,
-    clip: float | Array = 0.2,
+    clip: Rate = 0.2,
     control_variate: ControlVariate | None = None,
     mask: Array | None = None,
     normalise: bool = False,
+    all_sum: AllSum | None = None,
     backend: Backend | None = None,
 ) -> Array:
     """PPO's clipped objective (Schulman et al. 2017), as a mean over steps, to be maximised.
@@ -39,27 +37,22 @@ def clipped_ppo(
     by the sign of A − ψ, would change what PPO optimises.
 
     Args:
-        clip: ε, a positive number or a scalar array. The others are as in `loaded_dice`, but
-            steps may come in any order.
+        clip: ε, in [0, 1]. The others are as in `loaded_dice`, but steps may come in any order.
     """
-    plain = isinstance(clip, Real)
-    if not (0 < float(clip) < math.inf if plain else tuple(getattr(clip, "shape", [0])) == ()):
-        raise InputError(f"clip must be a positive number or a scalar array, but is {clip!r}")
     arrays = {
         "log_probs": log_probs,
         "advantages": advantages,
         "behaviour_log_probs": behaviour_log_probs,
         **variate_arrays("control_variate", control_variate),
     }
-    steps = Steps(arrays, None, None, mask, None, backend)
+    steps = Steps(arrays, None, None, mask, None, backend, {"clip": clip})
     xp, log_probs = steps.xp, steps.variable("log_probs")
     advantages, behaviour = steps.constant("advantages"), steps.constant("behaviour_log_probs")
     scale = 1.0
     if normalise:
-        [advantages], scale = standardise(steps, [(advantages, steps.mask)], None)
+        [advantages], scale = standardise(steps, [(advantages, steps.mask)], all_sum)
     change = xp.expm1(steps.backend.stop_gradient(log_probs) - behaviour)
-    clip = float(clip) if plain else xp.astype(steps.backend.asarray(clip, change), change.dtype)
-    limit = clip * xp.abs(advantages)
+    limit = steps.rates["clip"] * xp.abs(advantages)
     clipped = change * advantages > limit
     unclipped = loaded_dice(
         log_probs,
@@ -70,9 +63,10 @@ def clipped_ppo(
         time_axis=None,
         control_variate=control_variate and read_variate(steps, "control_variate"),
         behaviour_log_probs=behaviour,
+        all_sum=all_sum,
         backend=steps.backend,
     )
-    constant = steps.reduce(advantages + xp.where(clipped, limit, 0.0), "mean", None)
+    constant = steps.reduce(advantages + xp.where(clipped, limit, 0.0), "mean", all_sum)
     return (unclipped + constant) / scale
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import anyorder as ao
 from anyorder import control
 from anyorder.conformance import Case, Comparison, Harness, oracle
+from anyorder.conformance.frameworks import SHIPPED
 from anyorder.conformance.oracle import control_choices
 from anyorder.protocol import Array
 
@@ -16,7 +17,9 @@ ORDERS = 4
 
 def cases() -> Iterator[Case]:
     yield Case("all-actions/forbidden-padded-trajectory-wise", _tabular)
-    yield Case("all-actions/five-choices-off-policy", lambda harness: five_choices(harness, 0.4, 3))
+    yield Case("all-actions/five-choices-off-policy", lambda harness: five_choices(harness, 0.4))
+    # A third party's `gather` and `scatter_add` need no derivatives otherwise.
+    yield Case("all-actions/future-baseline", _future_baseline, only=tuple(SHIPPED))
 
 
 def _tabular(harness: Harness) -> list[Comparison]:
@@ -47,7 +50,35 @@ def _tabular(harness: Harness) -> list[Comparison]:
         return harness.xp.sum(harness.array(episodes.weights) * by_row)
 
     exact = oracle.return_derivatives(mdp, logits, direction, ORDERS, horizon, critic)
-    return harness.compare(estimate, [None, *exact[1:]])
+    return harness.compare(estimate, [None, *exact[1:]], staged=True)
+
+
+def _future_baseline(harness: Harness) -> list[Comparison]:
+    """Every pair of episodes is a batch of two rows, each with the other for its baseline."""
+    rng, horizon = np.random.default_rng(1), 3
+    moves = rng.dirichlet([1, 1], size=(2, 2))
+    mdp = oracle.MDP(np.array([1.0, 0]), moves, rng.normal(size=(2, 2)), 0.9, terminal=(1,))
+    logits, direction, q = rng.normal(size=(3, 2, 2))
+    single = oracle.enumerate_episodes(mdp, logits, horizon)
+    pairs = np.stack(np.indices([len(single.weights)] * 2), axis=-1).reshape(-1, 2)
+    episodes = oracle.Episodes(*(field[pairs] for field in single))
+    here, along = (harness.array(table[episodes.states]) for table in (logits, direction))
+    options = {"mask": episodes.mask, "backend": harness.backend}
+    flags = {"discount": mdp.discount, "terminated": episodes.terminated, **options}
+    returns = ao.discounted_returns(episodes.rewards, **flags)
+
+    def estimate(t: Array) -> Array:
+        policy = control.Categorical(here + t * along)
+        variate = control.all_actions(
+            q[episodes.states], episodes.actions, policy.logits, **options
+        )
+        variate = control.with_future_baseline(variate, sample_axis=1, **flags)
+        log_probs = policy.log_prob(episodes.actions, **options)
+        by_row = ao.loaded_dice(log_probs, returns, control_variate=variate, reduce="none", **flags)
+        return harness.xp.sum(harness.array(episodes.weights.prod(axis=1)) * by_row[:, 0])
+
+    exact = oracle.return_derivatives(mdp, logits, direction, ORDERS, horizon)
+    return harness.compare(estimate, [None, *exact[1:]], staged=True)
 
 
 def choices_graph() -> ao.Graph:
@@ -81,7 +112,7 @@ def choices_nodes(harness: Harness, process: control_choices.Process, t: Array) 
     return nodes
 
 
-def five_choices(harness: Harness, lag: float, orders: int) -> list[Comparison]:
+def five_choices(harness: Harness, lag: float) -> list[Comparison]:
     """A `once` choice, two chained in a step, and two with partial credit; off-policy by `lag`."""
     process = control_choices.process()
     estimator = ao.LoadedDiCE(discount=control_choices.DISCOUNT, off_policy=bool(lag))
@@ -94,4 +125,4 @@ def five_choices(harness: Harness, lag: float, orders: int) -> list[Comparison]:
         by_row = objective(**nodes, behaviour_log_probs=behaviour if lag else None, reduce="none")
         return harness.xp.sum(weights * by_row)
 
-    return harness.compare(estimate, process.return_derivatives(orders))
+    return harness.compare(estimate, process.return_derivatives(ORDERS), staged=True)

@@ -58,7 +58,7 @@ def _live_sample(harness: Harness) -> list[Comparison]:
         log_probs, variate = _stein(harness, lambda a: 0.3 * a, live, mean, 1.0)
         return _mean(harness, _objective(harness, log_probs, live, variate))
 
-    return harness.compare(estimate, [None, 1, 0])
+    return harness.compare(estimate, [None, 1, 0], staged=True)
 
 
 def _saturated(harness: Harness) -> list[Comparison]:
@@ -71,7 +71,7 @@ def _saturated(harness: Harness) -> list[Comparison]:
 
     expected = [2 * np.log(np.cosh(10)) - np.log(2 * np.pi) / 2, 0, -1]
     return harness.compare(
-        log_prob, expected, at=10.0, dtype=np.float32, tolerance=FLOAT32_TOLERANCE
+        log_prob, expected, at=10.0, dtype=np.float32, tolerance=FLOAT32_TOLERANCE, staged=True
     )
 
 
@@ -83,7 +83,7 @@ def _above_first_order(harness: Harness) -> list[Comparison]:
         log_probs, variate = _stein(harness, lambda a: a * a / 2, actions, mean, 1.0)
         return _mean(harness, _objective(harness, log_probs, actions * actions, variate))
 
-    return harness.compare(estimate, [None, 2, 2, 0], at=1.0)
+    return harness.compare(estimate, [None, 2, 2, 0], at=1.0, staged=True)
 
 
 def _forbidden(harness: Harness) -> list[Comparison]:
@@ -99,7 +99,7 @@ def _forbidden(harness: Harness) -> list[Comparison]:
         log_prob = control.Categorical(logits).log_prob(0, backend=backend)
         return _objective(harness, log_prob, 1.0, variate)
 
-    return harness.compare(estimate, [0, 1 / 2, 0, -1 / 4])
+    return harness.compare(estimate, [0, 1 / 2, 0, -1 / 4], staged=True)
 
 
 def _deviation_path(harness: Harness, mutant: bool) -> list[Comparison]:
@@ -112,7 +112,7 @@ def _deviation_path(harness: Harness, mutant: bool) -> list[Comparison]:
             _, variate = _stein(harness, lambda a: a * a, actions, 1.0, detach(std))
         return _mean(harness, _objective(harness, log_probs, 0.0 * actions, variate))
 
-    return harness.compare(estimate, [None, 0], at=1.0)
+    return harness.compare(estimate, [None, 0], at=1.0, staged=True)
 
 
 def _normalised(harness: Harness, mutant: bool) -> list[Comparison]:
@@ -126,7 +126,7 @@ def _normalised(harness: Harness, mutant: bool) -> list[Comparison]:
             q = normalise(q - variate.sampled, backend=harness.backend) + variate.sampled
         return harness.xp.sum(_objective(harness, log_probs, q, variate, normalise=not mutant)) / 2
 
-    return harness.compare(estimate, [None, -1])
+    return harness.compare(estimate, [None, -1], staged=True)
 
 
 def _fitted(harness: Harness, mutant: bool) -> list[Comparison]:
@@ -139,4 +139,4 @@ def _fitted(harness: Harness, mutant: bool) -> list[Comparison]:
         log_probs, variate = _stein(harness, lambda _: harness.array(level), actions, mean, 1.0)
         return _mean(harness, _objective(harness, log_probs, actions, variate), weights)
 
-    return harness.compare(estimate, [None, 1])
+    return harness.compare(estimate, [None, 1], staged=True)

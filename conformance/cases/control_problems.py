@@ -118,4 +118,4 @@ class Rollouts:
     def compare(self, estimate: Estimate, orders: int = ORDERS) -> list[Comparison]:
         """An estimator's mean against the return, at each order from 1."""
         exact = gaussian.return_derivatives(self.problem, self._policy, self._direction, orders)
-        return self.harness.compare(estimate, [None, *exact[1:]])
+        return self.harness.compare(estimate, [None, *exact[1:]], staged=True)

@@ -95,7 +95,7 @@ def _gradient(
         variate = control.stein(psi, data.actions, policy, covariance_form=form, backend=backend)
         return objective(policy, policy.log_prob(data.actions, backend=backend), variate)
 
-    return harness.host(backend.gradient(of_outputs)(_outputs(harness, data)))
+    return harness.host(harness.stage(backend.gradient(of_outputs))(_outputs(harness, data)))
 
 
 def _summed(harness: Harness, log_probs: Array, advantages: Array, **options: Array) -> Array:
@@ -160,34 +160,31 @@ def _ppo_clipped(harness: Harness) -> list[Comparison]:
 
 
 def _min_var(harness: Harness) -> Iterator[Comparison]:
+    def loss(outputs: Array, full: bool) -> Array:
+        data, policy = _samples(full), _policy(harness, outputs, full)
+        psi, backend = _psi(harness, harness.array(data.w)), harness.backend
+        return control.min_var_loss(psi, data.actions, policy, data.advantages, backend=backend)
+
     for full in (False, True):
         data = _samples(full)
         by_mean, by_covariance = data.gradients(data.advantages, "first")
         free = by_covariance if full else by_covariance * np.eye(3)
-        loss = control.min_var_loss(
-            _psi(harness, harness.array(data.w)),
-            data.actions,
-            _policy(harness, _outputs(harness, data), full),
-            data.advantages,
-            backend=harness.backend,
-        )
         expected = (np.square(by_mean).sum() + np.square(free).sum()) / len(by_mean)
-        yield Comparison(0, expected, harness.host(loss), f"full covariance {full}")
+        found = harness.stage(partial(loss, full=full))(_outputs(harness, data))
+        yield Comparison(0, expected, harness.host(found), f"full covariance {full}")
 
 
 def _psi_gets_no_gradient(harness: Harness) -> Iterator[Comparison]:
     data, backend = _samples(False), harness.backend
-    policy = _policy(harness, _outputs(harness, data), False)
-    log_probs = policy.log_prob(data.actions, backend=backend)
-    behaviour = _behaviour(harness, log_probs, data)
 
     def objective(w: Array, noise: np.ndarray | None) -> Array:
-        variate = control.stein(
-            _psi(harness, w), data.actions, policy, noise=noise, backend=backend
-        )
-        options = {"control_variate": variate, "behaviour_log_probs": behaviour}
-        return _summed(harness, log_probs, data.advantages, **options)
+        policy, psi = _policy(harness, _outputs(harness, data), False), _psi(harness, w)
+        log_probs = policy.log_prob(data.actions, backend=backend)
+        variate = control.stein(psi, data.actions, policy, noise=noise, backend=backend)
+        options = {"behaviour_log_probs": _behaviour(harness, log_probs, data)}
+        return _summed(harness, log_probs, data.advantages, control_variate=variate, **options)
 
     for label, noise in (("own noise", None), ("fresh noise", data.w[None])):
-        found = backend.gradient(partial(objective, noise=noise))(harness.array(data.w))
-        yield Comparison(1, np.zeros_like(data.w), harness.host(found), label)
+        gradient = harness.stage(backend.gradient(partial(objective, noise=noise)))
+        found = harness.host(gradient(harness.array(data.w)))
+        yield Comparison(1, np.zeros_like(data.w), found, label)
