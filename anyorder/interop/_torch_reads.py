@@ -4,6 +4,8 @@ Pyro's provenance tensors lose a dependency without a trace at `if z:`, `z.item(
 Labelling memory, under the dispatcher, follows writes and sees every value that leaves a tensor.
 """
 
+import inspect
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +29,8 @@ _EXPORTS = {
 }
 _BUILDERS = {torch.tensor, torch.as_tensor, torch.asarray, _Tensor.new_tensor}
 _INDEXERS = {_Tensor.__getitem__, _Tensor.__setitem__}
+_DISTRIBUTIONS = ("torch.distributions.", "pyro.distributions.")
+_VALIDATORS = {"__init__", "_validate_sample"}
 
 
 class Reads:
@@ -75,10 +79,10 @@ class Reads:
             self.leak(names)  # a sparse tensor has no single memory to label
 
     def leak(self, names: frozenset[str]) -> None:
-        if self._site is None:
-            self.leaked |= names
-        else:
+        if self._site is not None:
             self._site |= names
+        elif names and not _is_validating():
+            self.leaked |= names
 
 
 class _Operators(TorchDispatchMode):
@@ -91,7 +95,7 @@ class _Operators(TorchDispatchMode):
         result = func(*args, **kwargs)
         reads.drew_gamma |= func in _GAMMA_SAMPLERS
         names = reads.of((args, kwargs))
-        if not names or func is _aten._is_all_true.default:  # validation can only raise
+        if not names:
             return result
         reads.flow(names, (result, args[0] if func._schema.is_mutable else None))
         if func is _aten.index.Tensor:
@@ -112,6 +116,8 @@ class _Functions(TorchFunctionMode):
         result = func(*args, **kwargs)
         if func in _EXPORTS:
             reads.leak(reads.of(args))
+        elif func is torch.nn.functional.one_hot and _classes_are_given(*args, **kwargs):
+            reads.leaked = leaked  # it reads the values only to check their range
         elif func in _BUILDERS or func in _INDEXERS:
             written = args[0] if func is _Tensor.__setitem__ else result
             if names := reads.of((args, kwargs)):
@@ -121,6 +127,22 @@ class _Functions(TorchFunctionMode):
             elif func in _INDEXERS:
                 reads.leak(reads.of(args[1]))
         return result
+
+
+def _is_validating() -> bool:
+    """Whether a library's distribution is checking its arguments, which can only raise."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_DISTRIBUTIONS) and frame.f_code.co_name in _VALIDATORS:
+            return True
+        if not module.startswith((__name__, "torch.", *_DISTRIBUTIONS)):
+            break
+    return False
+
+
+def _classes_are_given(*args: Any, num_classes: Any = -1, **_: Any) -> bool:
+    count = args[1] if len(args) > 1 else num_classes
+    return isinstance(count, int) and count > 0
 
 
 def _only_selects(index: Any) -> bool:

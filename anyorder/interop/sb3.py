@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import obs_as_tensor
+from torch.func import functional_call
 
 from anyorder.errors import InputError
 from anyorder.protocol import Array
@@ -22,6 +23,7 @@ class Rollout(NamedTuple):
     Attributes:
         rewards: At a time limit they include γ·V(final state), which Stable-Baselines3 adds.
         terminated: True at every end, since the bootstrap of a time limit is already paid.
+        advantages: The buffer's own, from the model's `gamma` and `gae_lambda`.
         behaviour_log_probs: Those of the policy that drew the actions.
     """
 
@@ -31,6 +33,7 @@ class Rollout(NamedTuple):
     values: Array
     next_values: Array
     terminated: Array
+    advantages: Array
     behaviour_log_probs: Array
 
     @property
@@ -38,8 +41,19 @@ class Rollout(NamedTuple):
         """The keyword arguments that tell anyorder where episodes end."""
         return {"terminated": self.terminated}
 
-    def log_probs(self, policy: ActorCriticPolicy) -> Array:
-        """The actions' log-probs under `policy`, differentiable in its parameters."""
+    def log_probs(
+        self, policy: ActorCriticPolicy, parameters: Mapping[str, Array] | None = None
+    ) -> Array:
+        """The actions' log-probs under `policy`, differentiable in its parameters.
+
+        `parameters` replaces some of those by name, for `torch.func` or after an inner update.
+        """
+        if not isinstance(policy, ActorCriticPolicy):
+            raise InputError(f"policy must be a model's .policy, but is a {type(policy).__name__}")
+        known = dict(policy.named_parameters(remove_duplicate=False))
+        if unknown := sorted(set(parameters or {}) - set(known)):
+            raise InputError(f"parameters has {unknown}, but the policy has only {list(known)}")
+        replaced = {f"policy.{name}": value for name, value in (parameters or {}).items()}
 
         def flat(x: Array) -> Array:
             return x.reshape(-1, *x.shape[2:])
@@ -52,10 +66,21 @@ class Rollout(NamedTuple):
         was_training = policy.training
         policy.set_training_mode(False)
         try:
-            log_probs = policy.evaluate_actions(observations, actions)[1]
+            log_probs = functional_call(_LogProbs(policy), replaced, (observations, actions))
         finally:
             policy.set_training_mode(was_training)
         return log_probs.reshape(self.rewards.shape)
+
+
+class _LogProbs(torch.nn.Module):
+    """`functional_call` can only call `forward`, and a policy's own draws new actions."""
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, observations: Any, actions: Array) -> Array:
+        return self.policy.evaluate_actions(observations, actions)[1]
 
 
 def collect(model: OnPolicyAlgorithm) -> Rollout:
@@ -91,9 +116,9 @@ def from_buffer(buffer: RolloutBuffer) -> Rollout:
         return by_row(x)
 
     rewards = by_row(buffer.rewards)
-    values, returns, log_probs = (
+    values, returns, advantages, log_probs = (
         reordered(x).reshape(rewards.shape)
-        for x in (buffer.values, buffer.returns, buffer.log_probs)
+        for x in (buffer.values, buffer.returns, buffer.advantages, buffer.log_probs)
     )
     # The buffer keeps neither the last step's end nor its next value, but that step's return is
     # r + γ·V′, where V′ is zero after an end.
@@ -106,6 +131,7 @@ def from_buffer(buffer: RolloutBuffer) -> Rollout:
         values=values,
         next_values=np.hstack([values[:, 1:], last_value]),
         terminated=np.hstack([starts[:, 1:], np.zeros_like(starts[:, :1])]),
+        advantages=advantages,
         behaviour_log_probs=log_probs,
     )
 

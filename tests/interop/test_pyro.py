@@ -173,6 +173,7 @@ HIDDEN_READS = {
     "nonzero length": lambda z: len(z.reshape(1).nonzero()),
     "arange length": lambda z: len(torch.arange(z.long())),
     "one hot": lambda z: torch.nn.functional.one_hot(z.long(), 2)[1],
+    "one hot length": lambda z: len(torch.nn.functional.one_hot(z.long())),
     "sparse": lambda z: z.reshape(1).to_sparse().to_dense()[0],
     "written": written,
     "added": added,
@@ -224,6 +225,22 @@ def test_the_graph_has_only_real_dependencies():
     assert found["log p(w)"] == {"sample(b)", "sample(c)"}
     assert found["sample(b)"] == set()
     assert list(graph.of_kind(ao.Chance)) == ["sample(c)"]
+
+
+def test_checks_of_arguments_are_not_dependencies():
+    def guide():
+        k = pyro.sample("k", dist.Categorical(torch.ones(2)))
+        return k, pyro.sample("s", dist.LogNormal(0.0, 1.0))
+
+    def model():
+        k, s = guide()
+        normal = dist.MultivariateNormal(torch.nn.functional.one_hot(k, 2) * s, s * torch.eye(2))
+        pyro.sample("x", normal, obs=torch.zeros(2))
+        observe(P, "y", 0.0, 1.0)
+
+    found = parents(ELBO(model, guide).graph())
+    assert found["log p(x)"] == {"sample(k)", "sample(s)"}
+    assert found["log p(y)"] == set()
 
 
 def test_a_gamma_draw_has_a_second_derivative():

@@ -29,8 +29,9 @@ def advantages(rollout, **rates):
 @pytest.mark.parametrize("discount", [0.0, 0.9, 1.0])
 def test_advantages_match_the_buffers(algorithm, discount):
     model = make(algorithm, gamma=discount, rows=8)
-    found = advantages(sb3.collect(model), discount=discount)
-    np.testing.assert_allclose(found, model.rollout_buffer.advantages.T, atol=1e-5)
+    rollout, expected = sb3.collect(model), model.rollout_buffer.advantages.T
+    np.testing.assert_allclose(advantages(rollout, discount=discount), expected, atol=1e-5)
+    np.testing.assert_array_equal(rollout.advantages, expected)
 
 
 def test_advantages_and_derivatives_match_those_of_the_environments_own_record():
@@ -89,6 +90,24 @@ def test_a_buffer_reads_the_same_once_training_has_reordered_it(options):
     np.testing.assert_equal(sb3.from_buffer(model.rollout_buffer), before)
     assert not torch.equal(before.log_probs(model.policy), log_probs)
     assert model.policy.training
+
+
+def test_parameters_by_name_give_the_same_hessian():
+    model = make()
+    rollout, bias = sb3.collect(model), model.policy.action_net.bias
+
+    def objective(parameters=None):
+        log_probs = rollout.log_probs(model.policy, parameters)
+        return ao.loaded_dice(log_probs, rollout.advantages, discount=0.9, **rollout.flags)
+
+    (gradient,) = torch.autograd.grad(objective(), bias, create_graph=True)
+    rows = [torch.autograd.grad(each, bias, retain_graph=True)[0] for each in gradient]
+    hessian = torch.func.hessian(lambda bias: objective({"action_net.bias": bias}))(bias.detach())
+    torch.testing.assert_close(hessian, torch.stack(rows))
+    with pytest.raises(ao.InputError, match="the policy has only"):
+        objective({"bias": bias})
+    with pytest.raises(ao.InputError, match="but is a PPO"):
+        rollout.log_probs(model)
 
 
 def test_collect_starts_afresh_and_does_not_train():
