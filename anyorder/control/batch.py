@@ -197,4 +197,6 @@ class Batch:
         """Each step's row vector times its matrix, or times one that all steps share."""
         if len(matrix.shape) == 2 and len(x.shape) >= 2:
             return self.xp.matmul(x, matrix)
+        if len(matrix.shape) == len(x.shape) + 1 >= 4 and matrix.shape[-3] == 1:  # one for each row
+            return self.xp.matmul(x, matrix[..., 0, :, :])
         return self.xp.sum(x[..., None] * matrix, axis=-2)

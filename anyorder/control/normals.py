@@ -127,7 +127,9 @@ class FullNormal(Normal):
         return self._solve(self.factor, x)
 
     def whiten_transposed(self, x: Array) -> Array:
-        return self.batch.times(x, self.batch.xp.matrix_transpose(self._inverse_transposed()))
+        if len(self.factor.shape) == 2:
+            return self.batch.times(x, self.batch.xp.matrix_transpose(self._inverse_transposed()))
+        return self._solve(self._transposed(), x, upper=True)
 
     def diagonal(self) -> Array:
         return _diagonal(self.batch, self.factor)
@@ -156,14 +158,14 @@ class FullNormal(Normal):
     def _inner(self, x: Array, y: Array) -> Array:
         return self.batch.xp.sum(x * y, axis=(-2, -1))
 
-    def _solve(self, factor: Array, x: Array) -> Array:
-        """Forward substitution, in operations that every backend differentiates to any order."""
-        solved = []
-        for i in range(self.batch.size):
+    def _solve(self, factor: Array, x: Array, upper: bool = False) -> Array:
+        """Substitution, in operations that every backend differentiates to any order."""
+        solved, step = [], -1 if upper else 1
+        for i in range(self.batch.size)[::step]:
             column = factor[..., i]
             solved.append(x[..., i] / column[..., i])
             x = x - column * solved[-1][..., None]
-        return self.batch.xp.stack(solved, axis=-1)
+        return self.batch.xp.stack(solved[::step], axis=-1)
 
 
 def _diagonal(batch: Batch, matrix: Array) -> Array:

@@ -13,7 +13,7 @@ from anyorder.protocol import Array
 def cases() -> Iterator[Case]:
     yield Case("stein/own-noise", _own_noise)
     yield Case("stein/fresh-noise-off-policy", _fresh_noise_off_policy)
-    yield Case("stein/full-covariance-second-form", _second_form)
+    yield Case("stein/full-covariance-second-form", _second_form, reverse_mode=True)
     yield Case("stein/closed-form-trajectory-wise", _closed_form)
     yield Case("stein/squashed", _squashed)
     yield Case("stein/own-reparameterisation", _log_normal)

@@ -21,7 +21,7 @@ def cases() -> Iterator[Case]:
     for kind in ("diagonal", "full"):
         for form in ("first", "second"):
             check = partial(_paper_gradient, full=kind == "full", form=form)
-            yield Case(f"stein/each-sample-{kind}-{form}-form", check)
+            yield Case(f"stein/each-sample-{kind}-{form}-form", check, reverse_mode=form == "second")
     yield Case("stein/each-sample-ppo-penalty", _ppo_penalty)
     yield Case("stein/each-sample-ppo-clipped", _ppo_clipped)
     yield Case("stein/min-var-loss", _min_var)

@@ -118,3 +118,21 @@ def test_a_control_variate_leaves_the_mean_of_clipped_ppo_as_it_is(on_numpy, see
         return on_numpy.derivatives(scalar, 3)
 
     assert found(True) == pytest.approx(found(False), rel=1e-9, abs=1e-12)
+
+
+@pytest.mark.parametrize("shared", [np.s_[0, 0], np.s_[:, :1], np.s_[:1, :1]])
+def test_a_shared_factor_gives_the_same_as_one_for_each_step(on_numpy, shared):
+    x = arrays()
+
+    def found(spread):
+        def scalar(t):
+            factor = spread * (x["cholesky"] * (1 + t * x["old"][..., None]))[shared]
+            policy = control.FullGaussian(x["mean"], factor)
+            arguments = (lambda a: a[..., 0] ** 3 * a[..., 1], x["actions"], policy)
+            expected = control.stein(*arguments, covariance_form="second").expected
+            loss = control.min_var_loss(*arguments, x["advantages"])
+            return on_numpy.xp.sum(policy.log_prob(x["actions"]) + expected) + loss
+
+        return on_numpy.derivatives(scalar, 2)
+
+    assert found(1.0) == pytest.approx(found(np.ones_like(x["cholesky"])))
