@@ -11,6 +11,7 @@ DECAY, CUT, PASS = 0, 1, 2
 """Each link as one byte, which is a quarter of the memory traffic of its weight."""
 
 _BLOCK = 64
+_SHORTEST_BLOCKED = 2**15  # blocks run three times faster, but take twice as long to compile
 
 
 def weights(rate: Array, kinds: Array) -> Array:
@@ -34,7 +35,7 @@ def on_cpu(x: Array, rate: Array, kinds: Array, *, axis: int, reverse: bool) -> 
     x, rate, kinds = (
         jnp.moveaxis(each, axis, 0) if each.ndim else each for each in (x, rate, kinds)
     )
-    narrow = math.prod(x.shape[1:]) < 8 and len(x) >= 16 * _BLOCK
+    narrow = math.prod(x.shape[1:]) < 8 and len(x) >= _SHORTEST_BLOCKED
     return jnp.moveaxis((_in_blocks if narrow else _loop)(x, rate, kinds, reverse), 0, axis)
 
 

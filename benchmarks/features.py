@@ -24,12 +24,16 @@ def variants(framework: str, host: Batch) -> dict[str, tuple[Objective, Batch]]:
     batch = converted(contenders, host)
     by_time = converted(contenders, Batch(*(np.ascontiguousarray(x.T) for x in host)))
     estimator = ao.LoadedDiCE(discount=DISCOUNT, gae_lambda=GAE_LAMBDA, dice_lambda=DICE_LAMBDA)
-    mdp, game = (ao.compile(g, estimator, backend) for g in (ao.graphs.mdp(), ao.graphs.game(AGENTS)))
+    mdp, game = (
+        ao.compile(g, estimator, backend) for g in (ao.graphs.mdp(), ao.graphs.game(AGENTS))
+    )
     plain = partial(ours, dice_lambda=DICE_LAMBDA)
 
     def compiled(log_probs: Any, batch: Batch) -> Any:
         critic = batch.values, batch.next_values
-        return mdp(a=log_probs, r=batch.rewards, v=critic, terminated=batch.terminated, reduce="sum")
+        return mdp(
+            a=log_probs, r=batch.rewards, v=critic, terminated=batch.terminated, reduce="sum"
+        )
 
     def controlled(log_probs: Any, batch: Batch) -> Any:
         # Two arrays that are at hand stand in for ψ, whose own cost is not ours.

@@ -38,8 +38,18 @@ def make_batch(rows: int, steps: int, ends: bool) -> Batch:
     return Batch(log_probs, direction, rewards, before, after, values, terminated, mask)
 
 
-def ours(log_probs: Any, batch: Batch, dice_lambda: float, reduce: Any = "sum", **both: Any) -> Any:
+def ours(
+    log_probs: Any,
+    batch: Batch,
+    dice_lambda: float,
+    weight_rate: float = DISCOUNT,
+    reduce: Any = "sum",
+    **both: Any,
+) -> Any:
     """The objective through anyorder's public functions, to both of which `both` goes."""
-    both |= {"discount": DISCOUNT, "terminated": batch.terminated}
-    advantages = ao.gae(batch.rewards, batch.values, batch.next_values, gae_lambda=GAE_LAMBDA, **both)
-    return ao.loaded_dice(log_probs, advantages, dice_lambda=dice_lambda, reduce=reduce, **both)
+    both["terminated"] = batch.terminated
+    critic = batch.values, batch.next_values
+    advantages = ao.gae(batch.rewards, *critic, discount=DISCOUNT, gae_lambda=GAE_LAMBDA, **both)
+    return ao.loaded_dice(
+        log_probs, advantages, discount=weight_rate, dice_lambda=dice_lambda, reduce=reduce, **both
+    )

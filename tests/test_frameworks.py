@@ -7,7 +7,7 @@ import pytest
 
 import anyorder as ao
 from anyorder.conformance import Case, Comparison, run_case
-from anyorder.conformance.cases import transforms, transforms_tensorflow
+from anyorder.conformance.cases import transforms, transforms_jax, transforms_tensorflow
 
 
 def passes(check, backend):
@@ -59,11 +59,16 @@ def test_jax_checks_shapes_and_poisons_a_bad_rate_while_tracing():
         assert np.isnan(jax.hessian(objective)(np.zeros(3), np.ones(3), rate)).any() == is_bad
 
 
-def test_jax_long_rows_to_third_order():
+def test_jax_blocked_rows_to_third_order(monkeypatch):
+    import jax
+
+    monkeypatch.setattr("anyorder.backends._jax_solvers._SHORTEST_BLOCKED", 128)
+
     def check(harness):
-        problem, data = transforms.Problem(harness), transforms.host_data(1, 1030)
+        problem, data = transforms.Problem(harness), transforms.host_data(1, 200)
         objective = partial(problem, data=problem.converted(data))
-        return harness.compare(objective, transforms.exact(data=data))
+        found = jax.jit(transforms_jax.derivatives(objective))(0.0)
+        return transforms.compared(harness, found, transforms.exact(data=data))
 
     passes(check, "jax")
 

@@ -111,7 +111,7 @@ def test_normalise_matches_masked_statistics(batch, axis):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize(("shape", "axis"), [((2, 1100), -1), ((1100, 9), -2), ((3, 70, 2), -2)])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 33000), -1), ((1100, 9), -2), ((3, 70, 2), -2)])
 def test_long_and_wide_recurrences(backend, shape, axis, reverse):
     random = np.random.default_rng(0)
     x, ended, mask = (

@@ -38,7 +38,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"transforms/jax-{name}", check, only=("jax",))
 
 
-def _tower(function: Callable[..., Any], modes: tuple[str, ...] = ("rev",) * 3) -> Any:
+def derivatives(function: Callable[..., Any], modes: tuple[str, ...] = ("rev",) * 3) -> Any:
+    """A function that gives orders 0 to 3, by "fwd" or "rev" mode each, innermost first."""
     import jax
 
     def forward(lower: Any) -> Any:
@@ -66,7 +67,7 @@ def _jit(function: Any) -> Any:
 
 
 def _nested(modes: tuple[str, ...], harness: Harness) -> Checks:
-    return compared(harness, _jit(_tower(Problem(harness), modes))(0.0), exact())
+    return compared(harness, _jit(derivatives(Problem(harness), modes))(0.0), exact())
 
 
 def _wrapped(wrapper: str, harness: Harness) -> Checks:
@@ -85,13 +86,13 @@ def _wrapped(wrapper: str, harness: Harness) -> Checks:
         "cond": lambda theta: lax.cond(theta < 1, problem.__call__, lambda x: x * x, theta),
         "vmap": lambda theta: jax.vmap(partial(problem, theta))(problem.data).sum(),
     }[wrapper]
-    return compared(harness, _jit(_tower(function, ("rev", "rev", "fwd")))(0.0), exact())
+    return compared(harness, _jit(derivatives(function, ("rev", "rev", "fwd")))(0.0), exact())
 
 
 def _vmap_over_parameters(harness: Harness) -> Checks:
     import jax
 
-    found = _jit(jax.vmap(_tower(Problem(harness))))(POINTS)
+    found = _jit(jax.vmap(derivatives(Problem(harness))))(POINTS)
     return compared(harness, found, np.transpose([exact(at) for at in POINTS]))
 
 
@@ -112,7 +113,7 @@ def _traced_rates(harness: Harness) -> Checks:
         traces.append(theta)
         return problem.with_rates(theta, rates_along(theta))
 
-    orders = _jit(jax.vmap(_tower(objective, ("rev", "fwd", "rev"))))
+    orders = _jit(jax.vmap(derivatives(objective, ("rev", "fwd", "rev"))))
     for points in (POINTS, -POINTS):
         yield from compared(
             harness, orders(points), np.transpose([exact_with_rates(at) for at in points])
