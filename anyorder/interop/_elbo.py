@@ -14,7 +14,7 @@ from anyorder.ir.estimators import DiCE
 from anyorder.ir.graph import Graph
 from anyorder.protocol import Array, Backend
 
-_compiled: Callable[..., Objective] = lru_cache(maxsize=256)(compile)
+_compiled: Callable[..., Objective] = lru_cache(maxsize=64)(compile)
 
 Plates = frozenset[Plate]
 Baseline = Callable[[str, Array], Any]
