@@ -50,8 +50,9 @@ class Options(NamedTuple):
 
 def log_ratio(steps: Steps, log_probs: Array, behaviour: Array | None, keep: Array | None) -> Array:
     """d_t, from arrays as given. On-policy it is zero in value, so long sums of it stay exact."""
-    sampler = steps.backend.stop_gradient(log_probs if behaviour is None else behaviour)
-    return steps.adopt(log_probs - sampler, keep, reused=True)
+    log_probs = steps.adopt(log_probs, keep, reused=True)
+    sampler = log_probs if behaviour is None else steps.adopt(behaviour, keep)
+    return log_probs - steps.backend.stop_gradient(sampler)
 
 
 def objective_per_step(

@@ -43,7 +43,8 @@ class Steps:
         if has_edges and time_axis is not None and hasattr(self.backend, "time_first"):
             self.axis = -self._rank
         for name in list(inputs.arrays):
-            if name in per_row and len(inputs.shape(name)) == len(inputs.shape(lead)) - 1:
+            lacks_time = time_axis is not None and len(inputs.shape(name)) == self._rank - 1
+            if lacks_time and name in per_row:
                 self._repeat_over_time(name)
             elif name != lead:
                 inputs.require_same_shape(name, lead)
@@ -144,7 +145,7 @@ class Steps:
             return self.xp.sum(x)
         if how != "mean":
             raise InputError(f'reduce must be "mean", "sum" or "none", but is {how!r}')
-        episodes = self.xp.sum(self.as_number(self.starts()))
+        episodes = self._episode_count()
         if all_sum is not None:
             episodes = all_sum(episodes)
         return self.xp.sum(x) / self.xp.where(episodes > 0, episodes, 1.0)
@@ -158,6 +159,17 @@ class Steps:
             raise InputError(f"{name} must be a batch axis, but is the time axis")
         before_time = self._time_axis is None or axis < self._time_axis
         return (axis + self._rank - (self._time_axis is None or not before_time),)
+
+    def _episode_count(self) -> Array:
+        if self.mask is not None:
+            return self.xp.sum(self.as_number(self.starts()))
+        # Each row starts one, and so does each end before the row's last step. This needs no scan.
+        after_time = (slice(None),) * (-self.axis - 1)
+        lead = self._laid_out(self.backend.stop_gradient(self.as_given(self._lead)))
+        rows = self.xp.sum(self.xp.ones_like(lead[(..., slice(1), *after_time)]))
+        if self._ended is None:
+            return rows
+        return rows + self.xp.sum(self.as_number(self._ended[(..., slice(-1), *after_time)]))
 
     def _ones(self) -> Array:
         return self.xp.ones_like(self._laid_out(self._inputs.number(self._lead)))

@@ -36,8 +36,8 @@ def _elementwise(name: str, value: Callable[[Array], Array], jvp: Any) -> Primit
 
 _zero_valued = _elementwise("zero_valued", jnp.zeros_like, lambda x, dx: (zero_valued(x), dx))
 # The promise covers one derivative only, so differentiating either mark removes it.
-_stationary = _elementwise("stationary", lambda x: x, lambda x, dx: (x, _idle_tangent.bind(dx)))
 _idle_tangent = _elementwise("idle_tangent", lambda x: x, lambda x, dx: (x, dx))
+_stationary = _elementwise("stationary", lambda x: x, lambda x, dx: (x, _idle_tangent.bind(dx)))
 ad.primitive_transposes[_idle_tangent] = lambda cotangent, _: [
     cotangent if isinstance(cotangent, ad.Zero) else zero_valued(cotangent)
 ]

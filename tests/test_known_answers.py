@@ -114,6 +114,7 @@ def test_dependencies_stop_at_an_episode_end(backend, flag):
     assert derivatives(backend, objective, 0.0) == exactly((1, 0, -1 / 2))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_nan_on_a_masked_step_changes_nothing(backend):
     def objective(theta):
         log_probs = bernoulli_log_probs(backend, theta, [1, 1])

@@ -88,6 +88,22 @@ def test_leave_one_out_is_the_mean_of_other_rows_at_the_same_position(batch):
     assert ao.leave_one_out(returns, **flags) == pytest.approx(expected, abs=1e-12)
 
 
+@settings(max_examples=60)
+@given(batches(), st.sets(st.sampled_from(["terminated", "truncated", "mask"])), st.booleans())
+def test_the_mean_is_over_episodes(batch, given_flags, time_major):
+    (log_probs, rewards, *_), flags = batch
+    flags = {name: flags[name] for name in given_flags}
+    real = flags.get("mask", np.ones(rewards.shape, bool))
+    ended = flags.get("terminated", ~real) | flags.get("truncated", ~real)
+    episodes = sum(
+        1 + ends[kept][:-1].sum() for ends, kept in zip(ended, real, strict=True) if kept.any()
+    )
+    arrays = {"log_probs": log_probs, "rewards": rewards, **flags}
+    arrays = {name: x.T if time_major else x for name, x in arrays.items()}
+    found = ao.dice(**arrays, discount=1, time_axis=1 - time_major)
+    assert found == pytest.approx(rewards[real].sum() / max(episodes, 1))
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0), (0, 2, 1)])
 def test_leave_one_out_within_each_task(backend, order):
     returns = np.random.default_rng(0).normal(size=(2, 4, 3))  # tasks, samples, time
