@@ -7,7 +7,7 @@ Every estimator sees the same batches and the same V, with `gae_lambda=1`. Figur
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -126,7 +126,7 @@ def loaded(
 ) -> Array:
     policy = policy_of(parameters, batch)
     variate = source and source(getattr(batch, psi), batch, policy)
-    shared = {"discount": DISCOUNT, "control_variate": variate}
+    shared: dict[str, Any] = {"discount": DISCOUNT, "control_variate": variate}
     advantages = ao.gae(batch.rewards, *batch.values, gae_lambda=1.0, **shared)
     return ao.loaded_dice(policy.log_prob(batch.actions), advantages, **shared)
 

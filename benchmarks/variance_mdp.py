@@ -5,6 +5,7 @@ first parameter's derivative is differentiated again. Every estimator has the ex
 for orders 1 / 2 / 3, relative to the paper's best setting, `gae_lambda=0`.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -60,17 +61,17 @@ def td_errors(batch: Batch) -> Array:
     return ao.gae(batch.rewards, *batch.values, discount=DISCOUNT, gae_lambda=0.0)
 
 
-ESTIMATORS: dict[str, variance.Objective] = {
-    name + ", future baseline" * future: partial(objective, future=future)
-    for name, objective in {
-        REFERENCE: loaded_dice,
-        "Exact Q, A = Q − V": partial(all_actions, q="exact", trusted=True),
-        "Fitted Q, A = Q − V": partial(all_actions, q="fitted", trusted=True),
-        "Fitted Q, A = TD error": partial(all_actions, q="fitted", trusted=False),
-    }.items()
+OBJECTIVES: dict[str, Callable[..., Array]] = {
+    REFERENCE: loaded_dice,
+    "Exact Q, A = Q − V": partial(all_actions, q="exact", trusted=True),
+    "Fitted Q, A = Q − V": partial(all_actions, q="fitted", trusted=True),
+    "Fitted Q, A = TD error": partial(all_actions, q="fitted", trusted=False),
+}
+TOWERS = {
+    name + ", future baseline" * future: variance.derivatives(partial(objective, future=future))
+    for name, objective in OBJECTIVES.items()
     for future in (False, True)
 }
-TOWERS = {name: variance.derivatives(each) for name, each in ESTIMATORS.items()}
 
 
 def fitted_q(episodes: oracle.Episodes, values: np.ndarray) -> np.ndarray:

@@ -28,13 +28,17 @@ class Batch:
         backend: Backend | None,
         lead: str = "actions",
     ) -> None:
-        self._inputs = inputs = Inputs({**arrays, "mask": mask}, backend)
+        # Plain numbers are set aside, because torch.compile cannot trace their conversion.
+        plain = {name: x for name, x in arrays.items() if type(x) is float and name != lead}
+        given = {**arrays, **dict.fromkeys(plain), "mask": mask}
+        self._inputs = inputs = Inputs(given, backend)
         self.backend, self.xp, self.dtype = inputs.backend, inputs.xp, inputs.dtype
         self.detach = self.backend.stop_gradient
         self._lead, self._step = lead, f"{lead}[..., 0]"
         self.shape = inputs.shape(lead)
         self.size = self.last_size(lead)
         inputs.arrays[self._step] = self.detach(inputs.arrays[lead])[..., 0]
+        inputs.arrays |= {name: self.constant(x) for name, x in plain.items()}
         if mask is not None:
             inputs.require_same_shape("mask", self._step)
         self.mask = inputs.flag("mask")
@@ -184,7 +188,7 @@ class Batch:
         known = self.peek(wrong)
         if known is None:
             # Added, because XLA turns a product with a one-hot into a choice, which drops NaN.
-            return x + self.xp.where(wrong, float("nan"), self.xp.zeros_like(x))
+            return x + self.xp.where(wrong, float("nan"), 0.0 * self.xp.ones_like(x))
         if known.any():
             raise InputError(message)
         return x

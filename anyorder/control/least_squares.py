@@ -171,7 +171,7 @@ class _Data:
         steps = sum(part.steps for part in parts)
         steps = xp.where(steps > 0, steps, 1.0)
         origin = sum(part.steps * part.origin for part in parts) / steps
-        pooled = sum(self._moved(part.gram, part.origin - origin) for part in parts)
+        pooled: Array = sum(self._moved(part.gram, part.origin - origin) for part in parts)
         gram = pooled[:-1, :-1]
         squares = self.batch.dot(gram, eye)
         length = xp.sqrt(xp.where(squares <= 0, 1.0, squares))[:, None]

@@ -23,7 +23,7 @@ CovarianceForm = Literal["first", "second"]
 
 
 def stein(
-    psi: Psi,
+    psi: Psi | Quadratic,
     actions: Array,
     policy: Policy,
     *,
@@ -84,7 +84,7 @@ def stein(
 
 
 def gaussian_stein(
-    psi: Psi, actions: Array, mean: Array, std: Array, **options: Any
+    psi: Psi | Quadratic, actions: Array, mean: Array, std: Array, **options: Any
 ) -> ControlVariate:
     """`stein` for the policy `Gaussian(mean, std)`. It takes the same options."""
     return stein(psi, actions, Gaussian(mean, std), **options)

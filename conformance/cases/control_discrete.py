@@ -37,13 +37,13 @@ def _tabular(harness: Harness) -> list[Comparison]:
 
     here, table = per_step(logits, -np.inf), per_step(5 * q, np.nan)
     along = harness.array(np.c_[direction, np.ones(3)][episodes.states])
-    options = {"mask": episodes.mask, "backend": harness.backend}
-    flags = {"discount": mdp.discount, "terminated": episodes.terminated, **options}
+    options: dict[str, Any] = {"mask": episodes.mask, "backend": harness.backend}
+    flags: dict[str, Any] = {"discount": mdp.discount, "terminated": episodes.terminated, **options}
 
     def estimate(t: Array) -> Array:
         policy = control.Categorical(here + t * along)
         variate = control.all_actions(table, episodes.actions, policy.logits, **options)
-        shared = {"control_variate": variate, **flags}
+        shared: dict[str, Any] = {"control_variate": variate, **flags}
         advantages = ao.gae(episodes.rewards, *episodes.values(critic), gae_lambda=1.0, **shared)
         log_probs = policy.log_prob(episodes.actions, **options)
         by_row = ao.loaded_dice(log_probs, advantages, reduce="none", **shared)
@@ -60,11 +60,11 @@ def _future_baseline(harness: Harness) -> list[Comparison]:
     mdp = oracle.MDP(np.array([1.0, 0]), moves, rng.normal(size=(2, 2)), 0.9, terminal=(1,))
     logits, direction, q = rng.normal(size=(3, 2, 2))
     single = oracle.enumerate_episodes(mdp, logits, horizon)
-    pairs = np.stack(np.indices([len(single.weights)] * 2), axis=-1).reshape(-1, 2)
+    pairs = np.indices([len(single.weights)] * 2).reshape(2, -1).T
     episodes = oracle.Episodes(*(field[pairs] for field in single))
     here, along = (harness.array(table[episodes.states]) for table in (logits, direction))
-    options = {"mask": episodes.mask, "backend": harness.backend}
-    flags = {"discount": mdp.discount, "terminated": episodes.terminated, **options}
+    options: dict[str, Any] = {"mask": episodes.mask, "backend": harness.backend}
+    flags: dict[str, Any] = {"discount": mdp.discount, "terminated": episodes.terminated, **options}
     returns = ao.discounted_returns(episodes.rewards, **flags)
 
     def estimate(t: Array) -> Array:
@@ -101,7 +101,7 @@ def choices_graph() -> ao.Graph:
 
 def choices_nodes(harness: Harness, process: control_choices.Process, t: Array) -> dict[str, Any]:
     """The arrays of that graph at the parameter t."""
-    nodes = {"r": process.rewards}
+    nodes: dict[str, Any] = {"r": process.rewards}
     for name, choice in process.choices.items():
         here, along = (harness.array(x[..., None] * [0, 1]) for x in (choice.logit, choice.slope))
         policy, backend = control.Categorical(here + t * along), harness.backend

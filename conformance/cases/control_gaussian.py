@@ -1,6 +1,7 @@
 """Stein and closed-form control variates against analytic derivatives, with badly fitted ψ."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,7 @@ def _log_normal(harness: Harness) -> list[Comparison]:
 def _without_past(harness: Harness) -> list[Comparison]:
     """The paper's pathwise term, added to Loaded DiCE on the residual."""
     data, discount = Rollouts(harness, line()), 0.9
-    shared = {"discount": discount, **data.options}
+    shared: dict[str, Any] = {"discount": discount, **data.options}
     advantages = gae(data.rewards, *data.values, gae_lambda=1.0, **shared)
     weights = harness.array(discount ** np.arange(3))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -39,10 +40,15 @@ def _stein(
 
 
 def _objective(
-    harness: Harness, log_probs: Array, q: Array, variate: ControlVariate, **options: bool
+    harness: Harness, log_probs: Array, q: Array, variate: ControlVariate, **options: Any
 ) -> Array:
     """One term for each sample."""
-    settings = {"discount": 1.0, "time_axis": None, "reduce": "none", "backend": harness.backend}
+    settings: dict[str, Any] = {
+        "discount": 1.0,
+        "time_axis": None,
+        "reduce": "none",
+        "backend": harness.backend,
+    }
     return loaded_dice(log_probs, q, control_variate=variate, **settings, **options)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Rollouts:
     def __init__(self, harness: Harness, setting: Setting, lag: float = 0.0) -> None:
         self.harness, self._lag = harness, lag
         self.problem, self._policy, self._direction, nodes = setting
-        pairs = zip(self._policy, self._direction, strict=True)
+        pairs: Any = zip(self._policy, self._direction, strict=True)
         acting = LinearPolicy(*(here - lag * along for here, along in pairs))
         once = gaussian.quadrature_episodes(self.problem, acting, nodes)
         states, actions, rewards, weights = (np.concatenate([x, x]) for x in once)
@@ -61,7 +62,7 @@ class Rollouts:
         self.values = harness.array(-critic[:, :-1]), harness.array(-critic[:, 1:])
         self.weights = harness.array(weights / 2)
         self.feature = harness.array(self._states[..., :1])
-        self.options = {"backend": harness.backend}
+        self.options: dict[str, Any] = {"backend": harness.backend}
 
     def mean(self, t: Array) -> Array:
         """The mean of the policy at t."""
@@ -96,7 +97,11 @@ class Rollouts:
 
     def by_functions(self, log_probs: Array, variate: ControlVariate | None) -> Array:
         """The mean of `loaded_dice` after `gae`, with the control variate in both."""
-        shared = {"discount": self.problem.discount, "control_variate": variate, **self.options}
+        shared: dict[str, Any] = {
+            "discount": self.problem.discount,
+            "control_variate": variate,
+            **self.options,
+        }
         advantages = gae(self.rewards, *self.values, gae_lambda=1.0, **shared)
         return self.average(loaded_dice(log_probs, advantages, reduce="none", **shared))
 
@@ -108,7 +113,7 @@ class Rollouts:
         if self._lag:
             acting = self.full(self.harness.array(-self._lag))
             behaviour = {"a": acting.log_prob(self.actions, **self.options)}
-        nodes = {"a": log_probs, "r": self.rewards, "v": self.values, "c": variate}
+        nodes: dict[str, Any] = {"a": log_probs, "r": self.rewards, "v": self.values, "c": variate}
         return self.average(objective(**nodes, behaviour_log_probs=behaviour, reduce="none"))
 
     def average(self, by_row: Array) -> Array:

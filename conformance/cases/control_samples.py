@@ -5,7 +5,7 @@ Every step has its own mean and factor, so the gradient's rows are the samples' 
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,9 @@ def cases() -> Iterator[Case]:
     for kind in ("diagonal", "full"):
         for form in ("first", "second"):
             check = partial(_paper_gradient, full=kind == "full", form=form)
-            yield Case(f"stein/each-sample-{kind}-{form}-form", check, reverse_mode=form == "second")
+            yield Case(
+                f"stein/each-sample-{kind}-{form}-form", check, reverse_mode=form == "second"
+            )
     yield Case("stein/each-sample-ppo-penalty", _ppo_penalty)
     yield Case("stein/each-sample-ppo-clipped", _ppo_clipped)
     yield Case("stein/min-var-loss", _min_var)
@@ -126,7 +128,7 @@ def _ppo_penalty(harness: Harness) -> list[Comparison]:
     def objective(policy: control.Policy, log_probs: Array, variate: Array) -> Array:
         old = control.FullGaussian(old_mean, old_factor)
         penalty = harness.xp.sum(control.kl(old, policy, backend=harness.backend))
-        options = {"behaviour_log_probs": _behaviour(harness, log_probs, data)}
+        options: dict[str, Any] = {"behaviour_log_probs": _behaviour(harness, log_probs, data)}
         gain = _summed(harness, log_probs, data.advantages, control_variate=variate, **options)
         return gain - beta * penalty
 
@@ -181,7 +183,7 @@ def _psi_gets_no_gradient(harness: Harness) -> Iterator[Comparison]:
         policy, psi = _policy(harness, _outputs(harness, data), False), _psi(harness, w)
         log_probs = policy.log_prob(data.actions, backend=backend)
         variate = control.stein(psi, data.actions, policy, noise=noise, backend=backend)
-        options = {"behaviour_log_probs": _behaviour(harness, log_probs, data)}
+        options: dict[str, Any] = {"behaviour_log_probs": _behaviour(harness, log_probs, data)}
         return _summed(harness, log_probs, data.advantages, control_variate=variate, **options)
 
     for label, noise in (("own noise", None), ("fresh noise", data.w[None])):

@@ -48,7 +48,8 @@ class Process(NamedTuple):
     def chances(self, orders: int = 0, at: float = 0.0) -> np.ndarray:
         """Each row's probability, as a power series around t = `at`."""
         logs = [choice.log_prob(orders, at) for choice in self.choices.values()]
-        return series.exp(sum(x.reshape(orders + 1, len(self.rewards), -1).sum(-1) for x in logs))
+        by_row = [x.reshape(orders + 1, len(self.rewards), -1) for x in logs]
+        return series.exp(np.concatenate(by_row, axis=-1).sum(axis=-1))
 
     def return_derivatives(self, orders: int) -> np.ndarray:
         """Orders 0 to `orders` of the expected return, at t = 0."""

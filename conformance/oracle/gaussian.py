@@ -6,7 +6,7 @@ estimator's derivatives are polynomials in the noise, so Gauss–Hermite quadrat
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -77,7 +77,8 @@ def _value_series(
     problem: LQG, policy: LinearPolicy, direction: LinearPolicy, orders: int
 ) -> np.ndarray:
     states, actions = problem.control.shape
-    gain, offset, factor, spread = map(series.line, policy, direction, [orders] * 4)
+    pairs: Any = zip(policy, direction, strict=True)
+    gain, offset, factor, spread = (series.line(here, along, orders) for here, along in pairs)
     on_states, on_one = block_diag(np.eye(states), 0.0), block_diag(0 * np.eye(states), 1.0)
     # `act` takes z to the mean of y = (z, a), and `move` takes y to the mean of the next z.
     chosen = np.concatenate([gain, offset[..., None]], axis=-1)

@@ -38,7 +38,7 @@ def log_normal(xp, mean, std):
 
 
 class Scene:
-    """The methods named in `HELPERS` each give a scalar that depends on t and on w, ψ's weight."""
+    """The methods listed in `HELPERS` each give a scalar that depends on t and on w, ψ's weight."""
 
     def __init__(self, backend, given, t, w=1.0, mask=None):
         self.x = x = {name: backend.asarray(value) for name, value in given.items()}

@@ -35,6 +35,17 @@ def test_torch_func(slope):
     assert torch.func.jvp(scalar, (at[0],), (10 * at[0],))[1].item() == slope
 
 
+def test_torch_compile_traces_a_plain_deviation_whole():
+    import torch
+
+    def variate(mean):
+        return ao.gaussian_stein(lambda a: a.square().sum(-1), torch.ones(3, SIZE), mean, 0.5)
+
+    mean = torch.zeros(SIZE, requires_grad=True)
+    torch.compile(variate, fullgraph=True, backend="eager")(mean).expected.sum().backward()
+    assert mean.grad.tolist() == [6, 6]
+
+
 def test_tf_function_with_unknown_sizes():
     import tensorflow as tf
 
