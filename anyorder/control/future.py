@@ -8,6 +8,12 @@ from anyorder.steps import Steps
 from anyorder.variate import ControlVariate, read_variate, variate_arrays
 
 
+class Entangled(ControlVariate):
+    """A control variate from a cross-fitted ψ, so that its rows are not independent."""
+
+    __slots__ = ()
+
+
 def with_future_baseline(
     control_variate: ControlVariate,
     *,
@@ -35,6 +41,11 @@ def with_future_baseline(
     """
     if control_variate is None:
         raise InputError("control_variate must be a ControlVariate(sampled, expected), but is None")
+    if isinstance(control_variate, Entangled):
+        raise InputError(
+            "control_variate comes from fit_quadratic, whose cross-fit carries each row into the "
+            "others and would bias this baseline. Fit a QuadraticModel on the previous batch."
+        )
     arrays = variate_arrays("control_variate", control_variate)
     steps = Steps(arrays, terminated, truncated, mask, time_axis, backend, {"discount": discount})
     sampled, expected = read_variate(steps, "control_variate")

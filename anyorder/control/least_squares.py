@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from anyorder.control.batch import Batch
-from anyorder.control.quadratic import Quadratic
+from anyorder.control.quadratic import CrossFitted, Quadratic
 from anyorder.errors import InputError
 from anyorder.protocol import Array, Backend, Links
 from anyorder.steps import checked_axis
@@ -108,7 +108,7 @@ def fit_quadratic(
         own = xp.astype(row % folds == k, batch.dtype)[..., None]
         affine = affine + own * _affine(batch, model, data.features)
         curvature = curvature + own[..., None] * model.curvature
-    return _quadratic(data.mean, affine, curvature)
+    return CrossFitted(*_quadratic(data.mean, affine, curvature))
 
 
 class _Moments(NamedTuple):

@@ -29,6 +29,12 @@ class Quadratic(NamedTuple):
         return evaluate(batch, read_quadratic(batch, self), batch.vectors("actions"))
 
 
+class CrossFitted(Quadratic):
+    """A `Quadratic` for which each row has trained the other rows' ψ."""
+
+    __slots__ = ()
+
+
 def linearise(
     q: Psi, mean: Array, *, mask: Array | None = None, backend: Backend | None = None
 ) -> Quadratic:

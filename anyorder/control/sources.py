@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from anyorder.control.batch import Batch, Psi
+from anyorder.control.future import Entangled
 from anyorder.control.normals import FullNormal, Normal
 from anyorder.control.policies import (
     CONTINUOUS,
@@ -14,7 +15,14 @@ from anyorder.control.policies import (
     open_batch,
     require_policy,
 )
-from anyorder.control.quadratic import Quadratic, evaluate, psi_arrays, read_psi, read_quadratic
+from anyorder.control.quadratic import (
+    CrossFitted,
+    Quadratic,
+    evaluate,
+    psi_arrays,
+    read_psi,
+    read_quadratic,
+)
 from anyorder.errors import InputError
 from anyorder.protocol import Array, Backend
 from anyorder.variate import ControlVariate
@@ -71,7 +79,7 @@ def stein(
 
     if noise is None:
         own = batch.detach(family.detached().inverse(actions))
-        return ControlVariate(sampled, through(own, actions))
+        return _variate(psi, sampled, through(own, actions))
     draws = batch.draws("noise")
     expected = _average([through(draw) for draw in draws])
     if not isinstance(psi, Quadratic):
@@ -80,7 +88,7 @@ def stein(
         still = family.detached()
         held = _average([function(still.forward(draw)) for draw in draws])
         expected = expected - _change(batch, held - sampled)
-    return _centred(batch, sampled, expected)
+    return _variate(psi, *_centred(batch, sampled, expected))
 
 
 def gaussian_stein(
@@ -110,12 +118,12 @@ def closed_form(
             "Make one with linearise or fit_quadratic, or use stein."
         )
     batch, normal, actions = open_batch(policy, actions, psi_arrays(psi), mask, backend)
-    psi = read_quadratic(batch, psi, detach=True)
-    expected = evaluate(batch, psi, normal.mean)
-    if psi.curvature is not None:
-        expected = batch.only(expected + 0.5 * normal.trace(psi.curvature))
-    sampled = evaluate(batch, psi, actions)
-    return _centred(batch, sampled, expected * batch.xp.ones_like(sampled))
+    checked = read_quadratic(batch, psi, detach=True)
+    expected = evaluate(batch, checked, normal.mean)
+    if checked.curvature is not None:
+        expected = batch.only(expected + 0.5 * normal.trace(checked.curvature))
+    sampled = evaluate(batch, checked, actions)
+    return _variate(psi, *_centred(batch, sampled, expected * batch.xp.ones_like(sampled)))
 
 
 def all_actions(
@@ -178,6 +186,10 @@ def _centred(batch: Batch, sampled: Array, expected: Array) -> ControlVariate:
     """Take off the mean, which must not depend on the action, so that ψ may as well be Q."""
     level = batch.detach(expected)
     return ControlVariate(sampled - level, expected - level)
+
+
+def _variate(psi: Any, sampled: Array, expected: Array) -> ControlVariate:
+    return (Entangled if isinstance(psi, CrossFitted) else ControlVariate)(sampled, expected)
 
 
 def _check_form(form: Any, family: Any) -> None:

@@ -64,6 +64,9 @@ REFUSALS = {
     r"features\[..., 0\] has shape \[4\]": lambda: control.fit_quadratic(N, V, V, N),
     "limit is 4096": lambda: control.fit_quadratic(np.ones((4, 3, 2000)), V, V, N),
     "was fitted on 2 and 2": lambda: MODEL.at(V[..., :1], V),
+    "would bias this baseline": lambda: control.with_future_baseline(
+        control.closed_form(control.fit_quadratic(V, V, V, N), V, POLICY), discount=0.9
+    ),
     "one family": lambda: control.kl(Categorical(V), POLICY),
     "clip must be": lambda: control.clipped_ppo(N, N, behaviour_log_probs=N, clip=-0.2),
     "control_variate must be": lambda: control.with_future_baseline(None, discount=0.9),

@@ -78,6 +78,21 @@ def test_a_bad_value_that_jit_hides_gives_nan():
     assert np.isnan(jax.jit(log_probs)(-1.0, np.ones((2, 2)), 2)).all()
 
 
+def test_a_cross_fit_is_still_known_as_one_after_jit():
+    import jax
+
+    x = arrays()
+    psi = control.fit_quadratic(x["states"], x["actions"], x["mean"], x["level"])
+
+    @jax.jit
+    def misuse(psi):
+        variate = ao.gaussian_stein(psi, x["actions"], x["mean"], 1.0)
+        return control.with_future_baseline(variate, discount=0.9)
+
+    with pytest.raises(ao.InputError, match="would bias"):
+        misuse(psi)
+
+
 def single_precision():
     return {name: x.astype(np.float32) for name, x in arrays().items()}
 
