@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from anyorder.conformance import oracle
 from anyorder.conformance.batch import ORDERS, Batch, Style
 from anyorder.conformance.harness import Harness
 from anyorder.conformance.oracle import series
+from anyorder.conformance.oracle.biased import with_fixed_bonus
 from anyorder.conformance.oracle.exact import log_policy
 from anyorder.protocol import Array
 
@@ -43,7 +44,7 @@ class Problem:
 
     style: Style = "right"
     time_axis: int = -1
-    critic: str = "wrong"
+    critic: Literal["exact", "wrong"] = "wrong"
     entropy_bonus: float = 0.0
     off_policy: bool = False
     discount: float = DISCOUNT
@@ -66,8 +67,14 @@ class Problem:
 
     @property
     def critic_table(self) -> np.ndarray:
-        exact = self.critic == "exact"
-        return oracle.values(self.mdp, self.acting_logits) if exact else WRONG_CRITIC
+        if self.critic != "exact":
+            return WRONG_CRITIC
+        return oracle.values(with_fixed_bonus(self.mdp, LOGITS), self.acting_logits)
+
+    def acting_return(self, final_values: np.ndarray | None = None) -> float:
+        """The return of the policy that acts."""
+        mdp = with_fixed_bonus(self.mdp, LOGITS)
+        return mdp.initial @ oracle.values(mdp, self.acting_logits, self.horizon, final_values)[0]
 
     def exact(self, *, bootstrap: bool = True) -> np.ndarray:
         """Orders 0 to 4 of the true return, where the critic or nothing stands for what is cut."""
@@ -123,7 +130,8 @@ class Rollouts:
     def true_advantages(self, final_values: np.ndarray | None) -> Array:
         """Q − V of the policy that acts, where `final_values` stand for what is cut."""
         problem, episodes = self.problem, self.episodes
-        known = problem.mdp, problem.acting_logits, problem.horizon, final_values
+        mdp = with_fixed_bonus(problem.mdp, LOGITS)
+        known = mdp, problem.acting_logits, problem.horizon, final_values
         table = oracle.action_values(*known) - oracle.values(*known)[:-1, :, None]
         steps = np.arange(problem.horizon)
         return self.batch.constant(table[steps, episodes.states, episodes.actions])

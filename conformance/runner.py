@@ -97,8 +97,8 @@ def _results(
     result = partial(Result, backend=name)
     try:
         call(_set_up, backend, device)
-    except (InputError, BrokenProcessPool) as error:
-        yield result("setup/backend", status="failed", message=str(error))
+    except Exception as error:  # a broken installation can raise anything on import
+        yield result("setup/backend", status="failed", message=f"{type(error).__name__}: {error}")
         return
     blocker = None
     for case in cases:

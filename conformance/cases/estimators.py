@@ -43,7 +43,7 @@ class Setting:
         if self.unbiased:
             final = None if isinstance(estimator, ao.DiCE) else critic
             found = oracle.return_derivatives(mdp, LOGITS, direction, ORDERS, horizon, final)
-            found[0] -= mdp.initial @ oracle.values(mdp, problem.acting_logits, horizon, final)[0]
+            found[0] -= problem.acting_return(final)
         elif isinstance(estimator, ao.Surrogate):
             found = oracle.expected_surrogate(
                 mdp, LOGITS, direction, ORDERS, horizon, critic, gae_lambda=estimator.gae_lambda
@@ -53,9 +53,8 @@ class Setting:
             found = problem.expected(
                 direction, **{name: getattr(estimator, name) for name in names}
             )
-        if not estimator.discount_steps:
-            mdp = replace(mdp, discount=1.0)
-        found[0] += mdp.initial @ oracle.values(mdp, problem.acting_logits, horizon)[0]
+        seen = problem if estimator.discount_steps else replace(problem, discount=1.0)
+        found[0] += seen.acting_return()
         return found
 
 
@@ -191,6 +190,9 @@ def cases() -> Iterator[Case]:
         ),
         "off-policy/dice-lambda": Setting(
             loaded(dice_lambda=0.5, off_policy=True), Problem("interior", off_policy=True)
+        ),
+        "off-policy/one-step-ratios": Setting(
+            loaded(dice_lambda=0, off_policy=True), Problem(entropy_bonus=bonus, off_policy=True)
         ),
         "layouts/no-flags": Setting(everything, Problem("plain", entropy_bonus=bonus)),
         "layouts/left-padded": Setting(everything, Problem("left"), reduce="sum"),

@@ -1,5 +1,7 @@
 """What the estimators give on average on an MDP, at any setting, biased or not."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,6 +11,12 @@ from anyorder.conformance.oracle.mdp import MDP, count, policy, table
 from anyorder.errors import InputError
 
 
+def with_fixed_bonus(mdp: MDP, logits: ArrayLike) -> MDP:
+    """The MDP whose rewards hold this policy's entropy bonus as a constant, whoever acts."""
+    bonus = -mdp.entropy_bonus * log_policy(mdp, logits, None, 0)[0]
+    return replace(mdp, rewards=mdp.rewards + bonus, entropy_bonus=0.0)
+
+
 def expected_advantages(
     mdp: MDP, logits: ArrayLike, horizon: int, critic: ArrayLike, gae_lambda: float = 1.0
 ) -> np.ndarray:
@@ -16,7 +24,7 @@ def expected_advantages(
     shape = (count("horizon", horizon) + 1, len(mdp.initial))
     by_step = np.broadcast_to(table("critic", critic, shape[1:], shape), shape)
     chances, trace = policy(mdp, logits), _rate("gae_lambda", gae_lambda)
-    rewards = mdp.rewards - mdp.entropy_bonus * np.log(chances)
+    rewards = with_fixed_bonus(mdp, logits).rewards
     advantages = np.zeros((horizon + 1, *rewards.shape))
     for t in reversed(range(horizon)):
         onward = by_step[t + 1] + trace * (chances * advantages[t + 1]).sum(axis=-1)
@@ -41,11 +49,12 @@ def expected_loaded_dice(
 
     With π₀ the policy that acts, term t sees step k < t under the unnormalised policy
     π₀·(π/π₀)^(λ^(t−k)), and its own step under π − π₀. `critic` is as in `expected_advantages`,
-    and by default is π₀'s exact infinite-horizon value.
+    and by default is π₀'s exact infinite-horizon value. An entropy bonus is always π's.
     """
     acting = logits if behaviour_logits is None else behaviour_logits
-    critic = values(mdp, acting) if critic is None else critic
-    advantages = expected_advantages(mdp, acting, horizon, critic, gae_lambda)
+    fixed = with_fixed_bonus(mdp, logits)
+    critic = values(fixed, acting) if critic is None else critic
+    advantages = expected_advantages(fixed, acting, horizon, critic, gae_lambda)
     old, log_new = policy(mdp, acting), log_policy(mdp, logits, direction, orders)
     log_ratio = log_new - series.constant(np.log(old), orders)
     new = series.exp(log_new)

@@ -131,6 +131,17 @@ def test_unbiased_settings_expect_the_true_derivatives(seed, gae_lambda):
     assert_allclose(found[1:], exact[1:], atol=1e-11)
 
 
+@quick
+@given(seeds)
+def test_off_policy_expects_the_true_derivatives_with_any_critic(seed):
+    mdp, logits, direction, critic = problem(seed)
+    found = oracle.expected_loaded_dice(
+        mdp, logits, direction, 4, 3, critic, behaviour_logits=logits[::-1]
+    )
+    exact = oracle.return_derivatives(mdp, logits, direction, 4, 3, critic)
+    assert_allclose(found[1:], exact[1:], atol=1e-11)
+
+
 def test_samples_follow_the_enumerated_distribution():
     mdp, logits, *_ = problem(1)
     every = oracle.enumerate_episodes(mdp, logits, 2)
