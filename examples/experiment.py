@@ -50,13 +50,14 @@ def progress(
 ) -> Iterator[Item]:
     """Yield `items[done:]`, showing a bar on a terminal and up to ten plain lines in a log."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[status]}")
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    quiet = not console.is_terminal
+    with Progress(*columns, "{task.fields[status]}", console=console, disable=quiet) as bar:
         task = bar.add_task(label, total=len(items), completed=done, status="")
         for count, item in enumerate(items[done:], done + 1):
             yield item
             bar.update(task, completed=count, status=status())
-            if bar.disable and 10 * count // len(items) > 10 * (count - 1) // len(items):
+            if quiet and 10 * count // len(items) > 10 * (count - 1) // len(items):
                 console.print(f"{label} {count}/{len(items)} {status()}".rstrip())
 
 

@@ -19,10 +19,10 @@ SMOOTHING = 10
 Runs = Sequence[State]
 
 
-def final_returns(runs: Runs) -> np.ndarray:
-    """Each seed's mean return after adaptation, over the last fifth of its iterations."""
-    after = _returns(runs)[..., 1]
-    return after[:, -math.ceil(after.shape[1] / 5) :].mean(1)
+def final_returns(runs: Runs, phase: int = 1) -> np.ndarray:
+    """Each seed's mean return over its last fifth, before adaptation (phase 0) or after it."""
+    returns = _returns(runs)[..., phase]
+    return returns[:, -math.ceil(returns.shape[1] / 5) :].mean(1)
 
 
 def learning(
@@ -78,11 +78,18 @@ def sweeps(
     plot.suptitle(_title(seeds))
     grid = {(tau, 0.0): runs for tau, runs in by_tau.items()}
     grid |= {(best, lam): runs for lam, runs in by_lambda.items()}
-    data = _header(seeds) | {"best_gae_lambda": best, "runs": []}
-    for (tau, lam), runs in grid.items():
-        summary = {"cpu_seconds": _cpu_seconds(runs), "final": _rounded(final_returns(runs))}
-        curve = {"after": _rounded(_returns(runs)[..., 1])}
-        data["runs"].append({"gae_lambda": tau, "dice_lambda": lam} | summary | curve)
+    records = [
+        {
+            "gae_lambda": tau,
+            "dice_lambda": lam,
+            "cpu_seconds": _cpu_seconds(runs),
+            "final": _rounded(final_returns(runs)),
+            "final_before": _rounded(final_returns(runs, phase=0)),
+            "after": _rounded(_returns(runs)[..., 1]),
+        }
+        for (tau, lam), runs in grid.items()
+    ]
+    data = _header(seeds) | {"best_gae_lambda": best, "runs": records}
     experiment.save(out, f"maml_{seeds[0].task}_sweep", plot, data)
 
 

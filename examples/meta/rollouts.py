@@ -42,11 +42,9 @@ class Sampler:
         # Stratified, so that half of the cheetahs run each way in every batch.
         goals[:, 0] = (np.array(share) + goals[:, 0]) / settings.tasks
         self.environments = FAMILIES[settings.task](settings, goals, torch.get_num_threads())
-        self.centre, self.spread = (
-            observation_statistics(settings.task, settings.euler)
-            if settings.conditioned
-            else (0, 1)
-        )
+        self.centre, self.spread = np.zeros(1), np.ones(1)
+        if settings.conditioned:
+            self.centre, self.spread = observation_statistics(settings.task, settings.euler)
 
     @torch.no_grad()
     def sample(self, parameters: Tensor, gae_lambda: float) -> Episodes:

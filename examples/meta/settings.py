@@ -43,7 +43,7 @@ def choose(task: str, options: argparse.Namespace) -> tuple[Settings, int]:
     """The settings of one task and its number of iterations: a scale, then the options given."""
     chosen = dict(PAPER)
     if task == "Navigation":
-        chosen |= {"horizon": 100} | ({} if options.paper else NAVIGATION | {"iterations": 250})
+        chosen |= {"horizon": 100} | ({} if options.paper else NAVIGATION | {"iterations": 150})
     elif not options.paper:
         chosen |= REDUCED | (SWEEP if options.sweep else {})
     if options.quick:
