@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyorder.advantages import standardise
-from anyorder.ir.plan import Credit
 from anyorder.boxes import box_of_past, staged_weight, times_change
+from anyorder.ir.plan import Credit
 from anyorder.protocol import AllSum, Array
 from anyorder.settings import Rate, is_exactly
 from anyorder.steps import Steps, total

@@ -1,28 +1,24 @@
-"""Plots, tables and data. Bands and bars are one standard error over seeds."""
+"""The plots, tables and data of MAML runs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import charts
 import experiment
 import numpy as np
 from experiment import State
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from scipy.ndimage import uniform_filter1d
 
 from meta.settings import Settings
 
-SMOOTHING = 10
 Runs = Sequence[State]
 
 
 def final_returns(runs: Runs, phase: int = 1) -> np.ndarray:
     """Each seed's mean return over its last fifth, before adaptation (phase 0) or after it."""
-    returns = _returns(runs)[..., phase]
-    return returns[:, -math.ceil(returns.shape[1] / 5) :].mean(1)
+    return charts.last_fifth(_returns(runs)[..., phase])
 
 
 def learning(
@@ -37,10 +33,11 @@ def learning(
     starts = {"untrained": np.array(baselines[rate]), "trained": np.array(trained)}
     plot, [[curves, fresh]] = experiment.figure(1, 2, sharey=True, width_ratios=[2, 1])
     for phase, name in enumerate(["before", "after"]):
-        _curve(curves, _returns(runs)[..., phase], f"{name} adaptation", f"C{phase}")
+        charts.curve(curves, _returns(runs)[..., phase], f"{name} adaptation", f"C{phase}")
         for place, (start, returns) in enumerate(starts.items()):
-            _point(fresh, place + 0.2 * phase - 0.1, returns[:, phase], f"C{phase}")
-            print(f"{seeds[0].task}, {start}, {name} adaptation: {_text(returns[:, phase])}")
+            charts.point(fresh, place + 0.2 * phase - 0.1, returns[:, phase], f"C{phase}")
+            summary = charts.summary(returns[:, phase])
+            print(f"{seeds[0].task}, {start}, {name} adaptation: {summary}")
     curves.set(title="training", xlabel="iteration", ylabel="return")
     curves.legend()
     fresh.set(title="fresh tasks", xticks=[0, 1], xticklabels=list(starts), xlim=(-0.5, 1.5))
@@ -68,9 +65,10 @@ def sweeps(
     rows = [("τ", "λ = 0", by_tau), ("λ", f"τ = {best:g}", by_lambda)]
     for (curves, finals), (knob, fixed, results) in zip(axes, rows, strict=True):
         for place, (value, runs) in enumerate(results.items()):
-            _curve(curves, _returns(runs)[..., 1], f"{knob} = {value:g}", f"C{place}")
-            _point(finals, place, final_returns(runs), f"C{place}")
-            print(f"{seeds[0].task}, {fixed}, {knob} = {value:g}: {_text(final_returns(runs))}")
+            charts.curve(curves, _returns(runs)[..., 1], f"{knob} = {value:g}", f"C{place}")
+            charts.point(finals, place, final_returns(runs), f"C{place}")
+            summary = charts.summary(final_returns(runs))
+            print(f"{seeds[0].task}, {fixed}, {knob} = {value:g}: {summary}")
         curves.set(title=f"{knob} at {fixed}", xlabel="iteration", ylabel="return after adaptation")
         curves.legend(ncols=2, fontsize="small")
         finals.set_xticks(range(len(results)), [f"{value:g}" for value in results])
@@ -91,28 +89,6 @@ def sweeps(
     ]
     data = _header(seeds) | {"best_gae_lambda": best, "runs": records}
     experiment.save(out, f"maml_{seeds[0].task}_sweep", plot, data)
-
-
-def _curve(axes: Axes, returns: np.ndarray, label: str, colour: str) -> None:
-    mean, error = _mean_and_error(uniform_filter1d(returns, min(SMOOTHING, returns.shape[1])))
-    axes.plot(mean, label=label, color=colour, linewidth=1.2)
-    axes.fill_between(range(len(mean)), mean - error, mean + error, color=colour, alpha=0.2, lw=0)
-
-
-def _point(axes: Axes, place: float, values: np.ndarray, colour: str) -> None:
-    axes.errorbar(place, *_mean_and_error(values), fmt="_", color=colour, capsize=3, markersize=14)
-    axes.plot([place] * len(values), values, ".", color=colour, alpha=0.5)
-
-
-def _mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over seeds, the first axis. One seed has no error bar, which NaN stands for."""
-    mean, count = values.mean(0), len(values)
-    return mean, values.std(0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mean
-
-
-def _text(values: np.ndarray) -> str:
-    mean, error = _mean_and_error(values)
-    return f"{mean:.1f} ± {error:.1f}" if len(values) > 1 else f"{mean:.1f} (one seed)"
 
 
 def _title(seeds: Sequence[Settings]) -> str:

@@ -1,11 +1,11 @@
 """What a MAML run depends on, at the paper's scale and at smaller ones, and the command line."""
 
 import argparse
-import math
 from dataclasses import dataclass, fields
 from typing import Any
 
 import experiment
+from experiment import fraction, positive
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def parse(description: str | None, arguments: list[str] | None = None) -> argpar
     add = parser.add_argument
     add("--task", nargs="+", choices=["Navigation", *ROBOTS], help="one family of tasks or more")
     add("--sweep", action="store_true", help="sweep τ at λ = 0, then λ at the best τ")
-    add("--grid", nargs="+", type=_fraction, default=[0.0, 0.5, 0.9, 1.0], help="values to sweep")
+    add("--grid", nargs="+", type=fraction, default=[0.0, 0.5, 0.9, 1.0], help="values to sweep")
     add("--paper", action="store_true", help="the paper's full settings")
     add("--seeds", type=count, default=1, help="how many seeds, counting up from --seed")
     add("--threads", type=count, help="threads in each process (default: PyTorch's)")
@@ -68,10 +68,10 @@ def parse(description: str | None, arguments: list[str] | None = None) -> argpar
     add("--tasks", type=count, help="tasks in a batch")
     add("--episodes", type=experiment.at_least(2), help="episodes of a task, before and after")
     add("--horizon", type=count, help="steps in an episode")
-    add("--gae-lambda", type=_fraction, help="τ of the inner step")
-    add("--dice-lambda", type=_fraction, help="λ of the inner step")
-    add("--inner-rate", type=_positive, help="size of the inner step")
-    add("--outer-rate", type=_positive, help="Adam's learning rate")
+    add("--gae-lambda", type=fraction, help="τ of the inner step")
+    add("--dice-lambda", type=fraction, help="λ of the inner step")
+    add("--inner-rate", type=positive, help="size of the inner step")
+    add("--outer-rate", type=positive, help="Adam's learning rate")
     options = parser.parse_args(arguments)
     if options.paper and options.quick:
         parser.error("--paper and --quick are different scales: pass one")
@@ -79,15 +79,3 @@ def parse(description: str | None, arguments: list[str] | None = None) -> argpar
         parser.error("--sweep sets --gae-lambda and --dice-lambda itself: pass --grid")
     options.task = options.task or (ROBOTS if options.sweep else ["Navigation", "CheetahDir"])
     return options
-
-
-def _fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"must be between 0 and 1, but is {text}")
-    return float(text)
-
-
-def _positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"must be positive and finite, but is {text}")
-    return float(text)

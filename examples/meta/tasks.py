@@ -1,5 +1,6 @@
 """Families of tasks, each stepping a whole [tasks, episodes] batch at once."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -10,6 +11,8 @@ import numpy as np
 from mujoco.batch import Batch
 
 from meta.settings import Settings
+
+mujoco.set_mju_user_warning(warnings.warn)  # rather than into a file in the working directory
 
 Generators = Sequence[np.random.Generator]
 

@@ -1,0 +1,1 @@
+"""What the Stein examples share: settings, networks, rollouts, training and reports."""
