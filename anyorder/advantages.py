@@ -61,7 +61,8 @@ def td_errors(steps: Steps, rewards: Sequence[str], values: str, next_values: st
         steps.backend.stop_gradient(steps.as_given(name))
         for name in (*rewards, values, next_values)
     )
-    if (dropped := steps.without_future()) is not None:
+    dropped = steps.without_future()
+    if dropped is not None:
         after = steps.xp.where(dropped, 0.0, after)
     return steps.adopt(total(paid) + steps.rates["discount"] * after - before)
 

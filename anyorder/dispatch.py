@@ -35,6 +35,14 @@ def is_host_data(value: object) -> bool:
     return numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic))
 
 
+def to_host(backend: Backend, x: Any) -> Any:
+    """A backend's array as a NumPy array, waiting for its device if need be."""
+    import numpy as np
+
+    x = backend.stop_gradient(x)
+    return np.asarray(x.cpu() if backend.name == "torch" else x)
+
+
 def _owner(name: str, value: object) -> Backend:
     for backend in _imported_backends():
         if backend.owns(value):

@@ -1,8 +1,8 @@
 """Ready-made graphs. Change one with `Graph.with_nodes`, or write your own in the same way."""
 
-from anyorder.errors import InputError
 from anyorder.ir.graph import Graph
 from anyorder.ir.nodes import Baseline, Chance, Control, Function, Node, Reward, Score, Value
+from anyorder.settings import checked_count
 
 
 def mdp(*, value: bool = True) -> Graph:
@@ -64,9 +64,7 @@ def elbo() -> Graph:
 
 
 def _numbers(name: str, count: int) -> range:
-    if not isinstance(count, int) or count < 1:
-        raise InputError(f"{name} must be a whole number from 1, but is {count!r}")
-    return range(1, count + 1)
+    return range(1, checked_count(name, count) + 1)
 
 
 def _shared_state(actions: list[str]) -> dict[str, Node]:

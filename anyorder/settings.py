@@ -1,6 +1,6 @@
 """Hyperparameters, which are either Python numbers or a framework's scalar arrays."""
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from anyorder.errors import InputError
@@ -23,6 +23,13 @@ def checked_rate(name: str, rate: Rate) -> Rate:
     if len(rate.shape) != 0:
         raise InputError(f"{name} must be a scalar, but has shape {list(rate.shape)}")
     return rate
+
+
+def checked_count(name: str, count: Any, least: int = 1) -> int:
+    """Return a whole number from `least` up as an int."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
+        raise InputError(f"{name} must be a whole number from {least}, but is {count!r}")
+    return int(count)
 
 
 def is_exactly(rate: Rate, number: float) -> bool:

@@ -21,7 +21,7 @@ class Recurrence(NamedTuple):
     def by_doubling(
         self, x: Array, links: Links, reverse: bool, length: Any, while_loop: Any = _while_loop
     ) -> Array:
-        """Solve it in log₂ `length` rounds of ordinary operations, which any transform can trace."""
+        """Solve it in log₂ `length` rounds of plain operations, which any transform can trace."""
 
         def double(reach: Any, x: Array, weights: Array) -> tuple[Any, Array, Array]:
             lag = -reach if reverse else reach

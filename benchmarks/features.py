@@ -1,4 +1,4 @@
-"""What each feature costs, as a multiple of the time without it: `python -m benchmarks.features`."""
+"""The time with each feature, over the time without it: `python -m benchmarks.features`."""
 
 import argparse
 import importlib

@@ -70,8 +70,8 @@ def compare(
             own, best = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
             ratios.append(seconds[best] / own)
             print(
-                f"  {rows:>5}×{steps:<7} order {order}  {ratios[-1]:6.2f}×  ours {own * 1e3:8.3f} ms"
-                f"  peer {seconds[best] * 1e3:9.3f} ms  ({best})",
+                f"  {rows:>5}×{steps:<7} order {order}  {ratios[-1]:6.2f}×"
+                f"  ours {own * 1e3:8.3f} ms  peer {seconds[best] * 1e3:9.3f} ms  ({best})",
                 flush=True,
             )
     print(f"  geometric mean {statistics.geometric_mean(ratios):.2f}×, worst {min(ratios):.2f}×")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyorder.conformance.case import Comparison
+from anyorder.dispatch import to_host
 from anyorder.protocol import Array, Backend
 
 Function = Callable[[Array], Array]
@@ -30,8 +31,7 @@ class Harness:
 
     def host(self, x: Array) -> np.ndarray:
         """The backend's array as a NumPy array."""
-        x = self.backend.stop_gradient(x)
-        return np.asarray(x.cpu() if self.backend.name == "torch" else x)
+        return to_host(self.backend, x)
 
     def stage(self, function: Function) -> Function:
         """`function`, compiled whole if that is quicker than running new shapes eagerly."""

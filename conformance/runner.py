@@ -16,6 +16,7 @@ from anyorder.conformance.frameworks import SHIPPED, harness_for, is_installed, 
 from anyorder.conformance.report import Report
 from anyorder.errors import InputError
 from anyorder.protocol import Backend
+from anyorder.settings import checked_count
 
 Progress = Callable[[Result], None]
 
@@ -36,8 +37,7 @@ def run(
         jobs: How many backends run at once. Above 1 each gets a process, so give them by name.
         progress: Called with each result as it comes.
     """
-    if not isinstance(jobs, int) or jobs < 1:
-        raise InputError(f"jobs must be a whole number from 1, but is {jobs!r}")
+    checked_count("jobs", jobs)
     if jobs > 1 and not all(isinstance(backend, str) for backend in backends):
         raise InputError('with jobs above 1, give each backend by name or as "module:object"')
     absent = () if backends else tuple(name for name in SHIPPED if not is_installed(name))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 from anyorder.control.batch import Batch
 from anyorder.control.quadratic import CrossFitted, Quadratic
 from anyorder.errors import InputError
 from anyorder.protocol import Array, Backend, Links
+from anyorder.settings import checked_count
 from anyorder.steps import checked_axis
 
 MAX_COEFFICIENTS = 4096
@@ -95,8 +96,7 @@ def fit_quadratic(
         time_axis: The axis of time in `advantages`, or None if every step is independent.
         backend: Needed only for a third party's arrays.
     """
-    if not isinstance(folds, Integral) or folds < 2:
-        raise InputError(f"folds must be a whole number from 2, but is {folds!r}")
+    folds = checked_count("folds", folds, least=2)
     data = _Data(features, actions, mean, advantages, ridge, mask, backend)
     batch, xp = data.batch, data.batch.xp
     axis, row = _rows(batch, data.targets, time_axis)

@@ -9,8 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from anyorder.errors import InputError
-from anyorder.interop._checks import check_count
 from anyorder.protocol import Array
+from anyorder.settings import checked_count
 
 Policy = Callable[[Any], Any]
 """From a batch of observations to a batch of actions, as `envs.step` takes them."""
@@ -59,7 +59,7 @@ class Collector:
 
     def steps(self, policy: Policy, count: int) -> Rollout:
         """The next `count` steps. Rows begin and end wherever their episodes happen to be."""
-        check_count("count", count)
+        checked_count("count", count)
         return _stacked([self._step(policy) for _ in range(count)])
 
     def episodes(self, policy: Policy, count: int) -> Rollout:
@@ -68,7 +68,7 @@ class Collector:
         Rows that finish early are masked from there on. Every episode must end, as it does under
         a time limit.
         """
-        check_count("count", count)
+        checked_count("count", count)
         if self._has_stepped:
             self._reset(None)
         finished = np.zeros(self._envs.num_envs, int)

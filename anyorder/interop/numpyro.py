@@ -14,10 +14,10 @@ from numpyro.ops.provenance import eval_provenance
 from anyorder.backends import jax as backend
 from anyorder.errors import InputError
 from anyorder.interop import _elbo, _sites
-from anyorder.interop._checks import check_count
 from anyorder.interop._sites import Run, Site
 from anyorder.ir.graph import Graph
 from anyorder.protocol import Array
+from anyorder.settings import checked_count
 
 _PARTICLES = "anyorder particles"
 Values = Mapping[str, Any]
@@ -43,7 +43,7 @@ class ELBO:
     trust_plates: bool = True
 
     def __post_init__(self) -> None:
-        check_count("particles", self.particles)
+        checked_count("particles", self.particles)
 
     def __call__(self, key: Array, params: Values, /, *args: Any, **kwargs: Any) -> Array:
         run = partial(self._run, params, args, kwargs)

@@ -14,11 +14,11 @@ from pyro.poutine.util import site_is_subsample
 from anyorder.backends import torch as backend
 from anyorder.errors import InputError
 from anyorder.interop import _elbo, _sites
-from anyorder.interop._checks import check_count
 from anyorder.interop._sites import Plate, Run, Site
 from anyorder.interop._torch_reads import Reads
 from anyorder.ir.graph import Graph
 from anyorder.protocol import Array
+from anyorder.settings import checked_count
 
 _PARTICLES = "anyorder particles"
 _FIRST_ORDER_SAMPLERS = (
@@ -54,7 +54,7 @@ class ELBO:
     trust_plates: bool = True
 
     def __post_init__(self) -> None:
-        check_count("particles", self.particles)
+        checked_count("particles", self.particles)
         dim = self.particle_dim
         if dim is not None and not (isinstance(dim, int) and dim < 0):
             raise InputError(f"particle_dim must be a negative integer or None, but is {dim!r}")

@@ -11,6 +11,7 @@ from anyorder.ir.graph import Graph
 from anyorder.ir.json_values import plain_json
 from anyorder.ir.names import Edge, check_name
 from anyorder.ir.nodes import KINDS, Node
+from anyorder.settings import checked_count
 
 Occurrence = tuple[str, int | None]
 """A node at one step. The step of a `once` node is None."""
@@ -47,8 +48,7 @@ def from_networkx(digraph: "nx.DiGraph[str]") -> Graph:
 
 
 def unroll(graph: Graph, steps: int) -> "nx.DiGraph[Occurrence]":
-    if not isinstance(steps, Integral) or steps < 1:
-        raise InputError(f"steps must be a whole number from 1, but is {steps!r}")
+    checked_count("steps", steps)
     digraph: nx.DiGraph[Occurrence] = nx.DiGraph()
     for step in (None, *range(steps)):
         for name in graph.order:

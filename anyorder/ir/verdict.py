@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Literal, get_args
 
-from anyorder.errors import InputError
 from anyorder.ir.estimators import Surrogate
 from anyorder.ir.names import abridged
-from anyorder.settings import Rate, is_exactly
+from anyorder.settings import Rate, checked_count, is_exactly
 
 if TYPE_CHECKING:
     from anyorder.ir.plan import Plan
@@ -26,8 +24,7 @@ class Verdict:
 
 
 def judge(plan: "Plan", order: int) -> Verdict:
-    if not isinstance(order, Integral) or order < 1:
-        raise InputError(f"order must be a whole number from 1, but is {order!r}")
+    checked_count("order", order)
     if reasons := tuple(dict.fromkeys(_biases(plan, order))):
         return Verdict(BIASED, reasons)
     if reasons := tuple(_conditions(plan)):
