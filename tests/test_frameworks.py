@@ -1,6 +1,8 @@
 """What is particular to one framework, and too slow or too narrow for the conformance suite."""
 
+import ast
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +127,14 @@ def test_tensorflow_saved_model_is_right_or_raises(tmp_path):
             harness.derivatives(loaded.objective, 2)
 
     passes(check, "tensorflow")
+
+
+def test_autograph_can_convert_the_code_that_handles_arrays():
+    """Under tf.function, it warns the user of each function with an assignment expression."""
+    package = Path(ao.__file__).parent
+    sources = [
+        path for folder in ("", "control", "backends") for path in (package / folder).glob("*.py")
+    ]
+    assert len(sources) > 30
+    nodes = ((path, node) for path in sources for node in ast.walk(ast.parse(path.read_bytes())))
+    assert [path.name for path, node in nodes if isinstance(node, (ast.NamedExpr, ast.Match))] == []

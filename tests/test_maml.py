@@ -1,11 +1,9 @@
 import itertools
 import json
-import os
 import socket
-import subprocess
-import sys
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,29 +22,12 @@ ROOT = Path(__file__).parents[1]
 SMALL = ["--task", "Navigation", "--tasks", "3", "--episodes", "5", "--horizon", "8"]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts the example as a user does, and leaves no process behind."""
-    children = []
-
-    def start(*arguments, **variables):
-        command = [sys.executable, ROOT / "examples/maml.py", "--threads", "1", *arguments]
-        variables = os.environ | {"PYTHONPATH": str(ROOT)} | variables
-        children.append(subprocess.Popen(command, cwd=tmp_path, env=variables))
-        return children[-1]
-
-    yield start
-    for child in children:
-        child.kill()
-        child.wait()
+def start(example):
+    return partial(example, "maml", "--threads", "1")
 
 
 def trained_here(arguments, out):
