@@ -19,9 +19,6 @@ class ControlVariate(NamedTuple):
     expected: Array
 
 
-_FIELDS = ControlVariate._fields
-
-
 def variate_arrays(name: str, variate: Any) -> dict[str, Array]:
     """The fields of an optional control variate, under the names that errors call them."""
     if variate is None:
@@ -35,7 +32,8 @@ def variate_arrays(name: str, variate: Any) -> dict[str, Array]:
 
 def read_variate(steps: Steps, name: str, keep: Array | None = None) -> ControlVariate:
     """The checked form of what `variate_arrays` named."""
-    return ControlVariate(*(steps.variable(f"{name}.{field}", keep) for field in _FIELDS))
+    fields = (steps.as_given(f"{name}.{field}") for field in ControlVariate._fields)
+    return ControlVariate(*(steps.adopt(each, keep, reused=True) for each in fields))
 
 
 def action_noise(steps: Steps, name: str, keep: Array | None = None) -> Array:

@@ -17,7 +17,7 @@ from anyorder.conformance.oracle import series, stepwise
 from anyorder.protocol import Array
 
 ORDERS = 3
-RATES = {"discount": 0.9, "gae_lambda": 0.7, "dice_lambda": 0.8}
+RATES: dict[str, Any] = {"discount": 0.9, "gae_lambda": 0.7, "dice_lambda": 0.8}
 _RATE_SLOPES = {"discount": 0.1, "gae_lambda": -0.3, "dice_lambda": 0.2}
 
 
