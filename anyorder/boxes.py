@@ -23,9 +23,11 @@ from anyorder.steps import total
 
 def times_change(backend: Any, d: Array, weight: Array, on_policy: bool) -> Array:
     """expm1(d) · weight."""
-    if on_policy and hasattr(backend, "zero_valued"):
+    if not on_policy:
+        return backend.xp.expm1(d) * weight
+    if hasattr(backend, "zero_valued"):
         d, weight = backend.zero_valued(d), _showing_faults(backend, weight, d)
-    return backend.xp.expm1(d) * weight
+    return (backend.xp.exp(d) - 1.0) * weight  # exact at zero, and its derivatives reuse the exp
 
 
 def box_of_past(backend: Any, links: Links, d: Array, on_policy: bool) -> Array:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
+from anyorder.settings import is_exactly
+
 Array: TypeAlias = Any
 """A framework's array, or its tracer."""
 
@@ -23,6 +25,11 @@ class Links(NamedTuple):
     axis: int
     ended: Array | None = None
     mask: Array | None = None
+
+    @property
+    def is_cumsum(self) -> bool:
+        """Whether every link is known to be 1."""
+        return self.ended is None and self.mask is None and is_exactly(self.rate, 1)
 
     def weights(self, xp: Any, like: Array) -> Array:
         """The links as numbers, in an array of the shape and dtype of `like`."""

@@ -13,7 +13,6 @@ from anyorder.backends import _jax_solvers
 from anyorder.backends._jax_solvers import CUT, DECAY, PASS, weights
 from anyorder.backends._recurrence import Recurrence
 from anyorder.protocol import Array, Links
-from anyorder.settings import is_exactly
 
 
 @partial(jax.jit, static_argnames=("axis", "reverse"), inline=True)
@@ -31,7 +30,7 @@ def _bind(x: Array, rate: Array, ended: Any, mask: Any, axis: int, reverse: bool
 
 def recurrence(x: Array, links: Links, reverse: bool) -> Array:
     """`Backend.recurrence`."""
-    if links.ended is None and links.mask is None and is_exactly(links.rate, 1):
+    if links.is_cumsum:
         return lax.cumsum(x, links.axis % x.ndim, reverse)
     return _bind(x, links.rate, links.ended, links.mask, links.axis, reverse)
 

@@ -14,6 +14,8 @@ from anyorder.protocol import Array, Links
 
 def recurrence(x: Array, links: Links, reverse: bool) -> Array:
     """`Backend.recurrence`, as one operation whose derivative is itself, reversed."""
+    if links.is_cumsum:
+        return tf.cumsum(x, links.axis, reverse=reverse)
     fixed_rate = isinstance(links.rate, float)
     if not tf.executing_eagerly():
         # A later derivative is built in a new graph, which can reach this one but not its parent.

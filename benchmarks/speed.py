@@ -16,6 +16,8 @@ from benchmarks.timing import Job, finalists, interleaved
 
 FRAMEWORKS = ("torch", "jax", "tensorflow")
 SETTINGS = {"ends": (True, 0.9), "cumsum": (False, 1.0)}
+LONGEST_WITHOUT_XLA = 5_000
+"""At 10,000 steps `tf.scan` is 400 times slower without XLA, and at 100,000 it takes minutes."""
 
 
 def load(framework: str) -> ModuleType:
@@ -39,7 +41,7 @@ def peer_jobs(framework: str, batch: Batch, dice_lambda: float, order: int) -> d
     contenders, jobs = load(framework), {}
     for name, peer in contenders.peers(batch, dice_lambda).items():
         jobs[name] = contenders.prepare(peer, batch, order)
-        if framework == "tensorflow":
+        if framework == "tensorflow" and batch.rewards.shape[1] <= LONGEST_WITHOUT_XLA:
             jobs[f"{name}, no XLA"] = contenders.prepare(peer, batch, order, xla=False)
     return jobs
 
@@ -65,13 +67,19 @@ def compare(
         for order in orders:
             job = contenders.prepare(partial(ours, dice_lambda=dice_lambda), batch, order)
             peers = peer_jobs(framework, batch, dice_lambda, order)
-            require_agreement(job, peers)
+            cell = f"  {rows:>5}×{steps:<7} order {order}"
+            try:
+                require_agreement(job, peers)
+            except getattr(contenders, "OUT_OF_MEMORY", ()):
+                own = interleaved({"ours": job})["ours"]
+                print(f"{cell}      -   ours {own * 1e3:8.3f} ms  peer out of memory")
+                continue
             seconds = interleaved({"ours": job, **finalists(peers)})
             own, best = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
             ratios.append(seconds[best] / own)
             print(
-                f"  {rows:>5}×{steps:<7} order {order}  {ratios[-1]:6.2f}×"
-                f"  ours {own * 1e3:8.3f} ms  peer {seconds[best] * 1e3:9.3f} ms  ({best})",
+                f"{cell}  {ratios[-1]:6.2f}×  ours {own * 1e3:8.3f} ms"
+                f"  peer {seconds[best] * 1e3:9.3f} ms  ({best})",
                 flush=True,
             )
     print(f"  geometric mean {statistics.geometric_mean(ratios):.2f}×, worst {min(ratios):.2f}×")

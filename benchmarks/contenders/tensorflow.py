@@ -11,6 +11,7 @@ from benchmarks.task import DISCOUNT, GAE_LAMBDA, Batch
 from benchmarks.timing import Job
 
 convert = tf.constant
+OUT_OF_MEMORY = tf.errors.ResourceExhaustedError  # a third derivative of tf.scan takes T² floats
 
 
 def prepare(objective: Callable[..., Any], batch: Batch, order: int, xla: bool = True) -> Job:
