@@ -30,9 +30,11 @@ def curves(settings: Settings, runs: Mapping[str, Sequence[State]], out: Path) -
         final = charts.last_fifth(returns)
         charts.curve(training, returns, name, f"C{place}", settings.rows * settings.horizon / 1000)
         charts.point(finals, place, final, f"C{place}")
-        print(f"{settings.task}, {name}: {charts.summary(final)}")
+        left = np.median([run["unexplained"] for run in seeds])
+        print(f"{settings.task}, {name}: {charts.summary(final)}; ψ leaves {left:.2f} of var(A)")
         records[name] = {
             "final": final.round(1),
+            "unexplained": left.round(3),
             "cpu_seconds": np.round([run["cpu_seconds"] for run in seeds], 1),
             "returns": returns.round(1),
         }

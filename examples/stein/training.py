@@ -39,9 +39,10 @@ def train(settings: Settings, steps: int, update: Update, folder: Path) -> State
         began = time.process_time()
         agent.load(state["agent"])
         batch = agent.collect(envs, reseed(settings.seed, 1, index))
+        samples = agent.samples(batch, settings.gae_lambda, settings.baseline.trajectory_wise)
+        left = unexplained(agent, batch, samples)
         if index:  # the first batch only sets the scales and starts the critics off
-            trajectory_wise = settings.baseline.trajectory_wise
-            update(agent, agent.samples(batch, settings.gae_lambda, trajectory_wise))
+            update(agent, samples)
         agent.observe(batch)
         agent.fit_value(batch)
         if agent.psi:
@@ -49,17 +50,26 @@ def train(settings: Settings, steps: int, update: Update, folder: Path) -> State
         return {
             "agent": agent.dump(),
             "returns": np.append(state["returns"], first_returns(batch).mean()),
+            "unexplained": np.append(state["unexplained"], left),
             "cpu_seconds": state["cpu_seconds"] + time.process_time() - began,
         }
 
     return experiment.iterate(
         iteration,
-        {"agent": agent.dump(), "returns": [], "cpu_seconds": 0.0},
+        {"agent": agent.dump(), "returns": [], "unexplained": [], "cpu_seconds": 0.0},
         math.ceil(steps / (settings.rows * settings.horizon)),
         checkpoint=folder / f"{run_name(settings)}.npz",
         settings=asdict(settings),
         status=lambda state: f"return {state['returns'][-5:].mean():.0f}",
     )
+
+
+@torch.no_grad()
+def unexplained(agent: Agent, batch: Steps, samples: Samples) -> float:
+    """The share of the advantages' variance that ψ leaves, on a batch that it has not seen."""
+    variate = agent.estimator_inputs(samples, samples.behaviour)["control_variate"]
+    residual = samples.advantages - (variate.sampled if variate else 0)
+    return float(residual.var() / agent.advantages(batch, agent.settings.gae_lambda).var())
 
 
 def first_returns(steps: Steps) -> Tensor:
