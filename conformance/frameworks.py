@@ -25,7 +25,7 @@ def load_backend(backend: str | Backend) -> Backend:
     found: Any = backend
     if backend in SHIPPED:
         if not is_installed(str(backend)):
-            raise InputError(f"{backend} is not installed: pip install 'anyorder[{backend}]'")
+            raise InputError(f"{backend} is not installed: pip install {backend}")
         found = import_module(f"anyorder.backends.{backend}")
     elif isinstance(backend, str):
         found = load_object(backend, f"backend must be one of {', '.join(SHIPPED)}, or")

@@ -108,7 +108,7 @@ def test_a_missing_framework_is_named_and_fails_only_if_asked_for(monkeypatch):
         monkeypatch.setattr(module, "is_installed", lambda name: name == "numpy")
     unasked, asked = run(cases=QUICK), run("numpy", "jax", cases=QUICK)
     assert unasked.passed and "Not installed, so not run: torch, jax, tensorflow" in str(unasked)
-    assert not asked.passed and "pip install 'anyorder[jax]'" in str(asked)
+    assert not asked.passed and "pip install jax" in str(asked)
 
 
 @pytest.mark.parametrize(
