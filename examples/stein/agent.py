@@ -1,8 +1,8 @@
 """A policy with its critics: how they act, estimate advantages and are fitted."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -90,7 +90,7 @@ class Agent(nn.Module):
             self.advantages(steps, gae_lambda, later),
         )
 
-    def estimator_inputs(self, samples: Samples, policy: control.Gaussian) -> dict:
+    def estimator_inputs(self, samples: Samples, policy: control.Gaussian) -> dict[str, Any]:
         """The arguments of an off-policy objective for `policy`."""
         variate = self.psi and self.psi.variate(
             samples.states, samples.means, samples.actions, policy
@@ -119,7 +119,7 @@ class Agent(nn.Module):
         samples = self.samples(steps, self.settings.psi_lambda, trajectory_wise=False)
         self.psi.scale = scale = samples.advantages.std(correction=0).clip(min=1e-8)
         fit = self.settings.baseline.fit
-        fitted: Callable = self.psi.regressed if fit == "fitq" else self.psi
+        fitted = self.psi.regressed if fit == "fitq" else self.psi
         for parts in self.minibatches(samples):
             few = Samples(*parts)
             psi = fitted(few.states, few.means)
@@ -150,5 +150,5 @@ class Agent(nn.Module):
         for each, state in zip(self._stateful(), states, strict=True):
             each.load_state_dict(state)
 
-    def _stateful(self) -> list:
+    def _stateful(self) -> list[Any]:
         return [self, *self.optimisers.values()]

@@ -1,5 +1,7 @@
 """The policy, V and each shape of ψ. V and ψ have networks of one size."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +11,9 @@ from anyorder import control
 POLICY_WIDTH, CRITIC_WIDTH = 64, 100
 FIRST_LOG_STD = -0.5
 FRESH_PAIRS = 4
+
+OfActions = Callable[[Tensor], Tensor]
+"""ψ as `anyorder.control` takes it. A `Quadratic` is one too."""
 
 
 def mlp(inputs: int, width: int, outputs: int, activation: type[nn.Module]) -> nn.Sequential:
@@ -62,11 +67,10 @@ class Psi(nn.Module):
         super().__init__()
         self.scale = nn.Buffer(torch.ones(()))
 
-    def forward(self, states: Tensor, centres: Tensor):
-        """ψ as `anyorder.control` takes it: a `Quadratic`, or a function of the actions."""
+    def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         raise NotImplementedError
 
-    def regressed(self, states: Tensor, centres: Tensor):
+    def regressed(self, states: Tensor, centres: Tensor) -> OfActions:
         """What FitQ fits."""
         return self(states, centres)
 
@@ -86,14 +90,16 @@ class MlpPsi(Psi):
         super().__init__()
         self.network = critic(states + actions)
 
-    def forward(self, states: Tensor, centres: Tensor):
+    def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         # tanh flattens ψ where the task clips the action.
         return lambda a: self.scale * self.network(torch.cat([states, a.tanh()], -1))[..., 0]
 
-    def variate(self, states, centres, actions, policy):
+    def variate(
+        self, states: Tensor, centres: Tensor, actions: Tensor, policy: control.Gaussian
+    ) -> ao.ControlVariate:
         return control.stein(self(states, centres), actions, policy)
 
-    def later(self, states, actions, policy):
+    def later(self, states: Tensor, actions: Tensor, policy: control.Gaussian) -> ao.ControlVariate:
         half = torch.randn(FRESH_PAIRS, *actions.shape)
         psi = self(states, policy.mean)
         return control.stein(psi, actions, policy, noise=torch.cat([half, -half]))
@@ -102,7 +108,7 @@ class MlpPsi(Psi):
 class LinearPsi(MlpPsi):
     """Q-Prop: the tangent of a Q-network at the policy's mean."""
 
-    def forward(self, states: Tensor, centres: Tensor):
+    def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         return control.linearise(self.regressed(states, centres), centres)
 
     regressed, variate, later = MlpPsi.forward, Psi.variate, Psi.later
@@ -116,7 +122,7 @@ class QuadraticPsi(Psi):
         self.network = critic(states, 1 + actions)
         self.curvature = nn.Parameter(torch.zeros(actions))
 
-    def forward(self, states: Tensor, centres: Tensor):
+    def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         outputs = self.scale * self.network(states)
         curvature = self.scale * self.curvature.diag()
         return control.Quadratic(centres, outputs[..., 1:], curvature, outputs[..., 0])
@@ -125,7 +131,7 @@ class QuadraticPsi(Psi):
 class StatePsi(MlpPsi):
     """Blind to the action: what V would gain from ψ's network and fitting alone."""
 
-    def forward(self, states: Tensor, centres: Tensor):
+    def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         return lambda a: MlpPsi.forward(self, states, centres)(0 * a)
 
     later = MlpPsi.variate
