@@ -64,7 +64,10 @@ class Study:
         """Fit V, or a ψ on top of that V, with a learning rate that falls to zero."""
         rows, epochs = self.fitting, self.options.fit_epochs
         training.reseed(self.settings.seed, NETWORKS)
-        agent = Agent(replace(self.settings, baseline=baseline), self.envs)
+        chosen = replace(self.settings, baseline=baseline)
+        if baseline.psi == "state":  # its best target is the very advantage that it is taken from
+            chosen = replace(chosen, psi_lambda=chosen.gae_lambda)
+        agent = Agent(chosen, self.envs)
         agent.load_state_dict(self.plain.state_dict(), strict=False)
         for epoch in range(epochs):
             [group] = agent.optimisers["psi" if agent.psi else "value"].param_groups

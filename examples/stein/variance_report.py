@@ -37,8 +37,9 @@ def write(settings: Settings, header: dict, stages: Mapping[str, State], out: Pa
             _draw_ratios(ratios, records, order)
             _draw_split(parts, records, order)
             by_size.set_title(f"{stage}: {ORDERS[order]}")
-    axes[0, 0].legend(fontsize=5.5, ncols=2, loc="lower left")
-    axes[0, 2].legend(fontsize="small")
+    for panel, corner, columns in ((axes[0, 0], "left", 5), (axes[0, 2], "right", 1)):
+        entries = panel.get_legend_handles_labels()
+        plot.legend(*entries, loc=f"outside lower {corner}", ncols=columns, fontsize="small")
     plot.suptitle(settings.task)
     experiment.save(out, f"stein_variance_{report.file_name(settings.task)}", plot, data)
 
