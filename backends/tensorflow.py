@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import forwardprop_util
 
 from anyorder.backends import _tensorflow_namespace, _tensorflow_recurrence
 from anyorder.backends._tensorflow_recurrence import shaped
@@ -26,6 +27,13 @@ def asarray(value: Any, like: Array | None = None) -> Array:
 
 
 def stop_gradient(x: Array) -> Array:
+    # Every objective comes through here. See github.com/tensorflow/tensorflow/issues/127753.
+    x = tf.convert_to_tensor(x)
+    if len(forwardprop_util.pack_tangents([x]).indices) > 1:
+        raise InputError(
+            "One ForwardAccumulator is inside another, where TensorFlow gives wrong derivatives "
+            "without an error. Keep one, and use a GradientTape for each other order."
+        )
     return tf.stop_gradient(x)
 
 
@@ -55,6 +63,10 @@ def gradient(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
         return tf.convert_to_tensor(tape.gradient(y, x, unconnected_gradients="zero"))
 
     return differentiate
+
+
+def time_first(x: Array, axis: int) -> Array:
+    return xp.moveaxis(x, axis, 0)
 
 
 def gather(x: Array, index: Array) -> Array:

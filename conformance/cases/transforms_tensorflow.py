@@ -18,20 +18,22 @@ from anyorder.conformance.cases.transforms import (
     tower,
 )
 from anyorder.conformance.harness import Harness
+from anyorder.errors import InputError
 
 Checks = Iterator[Comparison]
 TAPES = ("tape",) * 3
 
 
 def cases() -> Iterator[Case]:
-    # Between them these put each kind of differentiation directly over each.
-    nestings = (TAPES, ("tape", "forward", "forward"), ("forward", "tape", "tape"))
+    nestings = (TAPES, ("tape", "tape", "forward"), ("forward", "tape", "tape"))
     checks: dict[str, Any] = {
         f"{how}-{'-'.join(modes)}": partial(nested, how, modes)
         for how, chosen in (("eager", nestings), ("function", nestings[1:]), ("xla", nestings[:2]))
         for modes in chosen
     }
     checks |= {
+        "eager-tape-forward-tape": partial(nested, "eager", ("tape", "forward", "tape")),
+        "nested-accumulators-raise": _nested_accumulators_raise,
         "tapes-around-function": _tapes_around_function,
         "unknown-dimensions": partial(unknown_dimensions, "function"),
         "keras": _keras,
@@ -76,6 +78,18 @@ def nested(how: str, modes: tuple[str, ...], harness: Harness) -> Checks:
     """Tapes and accumulators, innermost first, all run as `how` says."""
     orders = _run_as(how, _tower(Problem(harness), modes))
     return compared(harness, orders(harness.array(0.0)), exact())
+
+
+def _nested_accumulators_raise(harness: Harness) -> Checks:
+    """TensorFlow's own operations are silently wrong there, so the objective must refuse."""
+    for how in ("eager", "function", "xla"):
+        for modes in (("forward", "forward"), ("forward", "tape", "forward")):
+            refused = False
+            try:
+                _run_as(how, _tower(Problem(harness), modes))(harness.array(0.0))
+            except InputError as error:
+                refused = "ForwardAccumulator" in str(error)
+            yield Comparison(0, True, refused, f"{how} {'-'.join(modes)} is refused")
 
 
 def _tapes_around_function(harness: Harness) -> Checks:
