@@ -8,7 +8,6 @@ As in the paper, only the first parameter's derivative is differentiated again a
 import argparse
 import importlib
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import charts
@@ -52,10 +51,13 @@ def log_probs_of(parameters: Array, batch: Batch, xp: Any) -> Array:
 def estimators(backend: Any) -> dict[str, Callable[[Array, Batch], Array]]:
     """Those of figure 2. All but DiCE have the exact V."""
 
-    def compiled(estimator: ao.Estimator, parameters: Array, batch: Batch) -> Array:
-        critic = {} if type(estimator) is ao.DiCE else {"v": batch.values}
-        objective = ao.compile(ao.graphs.mdp(value=bool(critic)), estimator, backend)
-        return objective(a=log_probs_of(parameters, batch, backend.xp), r=batch.rewards, **critic)
+    def compiled(estimator: ao.Estimator, critic: bool = True) -> Callable[[Array, Batch], Array]:
+        objective = ao.compile(ao.graphs.mdp(value=critic), estimator, backend)
+        return lambda parameters, batch: objective(
+            a=log_probs_of(parameters, batch, backend.xp),
+            r=batch.rewards,
+            **({"v": batch.values} if critic else {}),
+        )
 
     def all_actions(parameters: Array, batch: Batch) -> Array:
         logits = logits_of(parameters, batch, backend.xp)
@@ -68,10 +70,10 @@ def estimators(backend: Any) -> dict[str, Callable[[Array, Batch], Array]]:
         )
 
     return {
-        "DiCE": partial(compiled, ao.DiCE(discount=DISCOUNT)),
-        "Mao et al.": partial(compiled, ao.DiCEWithBaseline(discount=DISCOUNT)),
-        "LVC": partial(compiled, ao.LVC(discount=DISCOUNT)),
-        "Loaded DiCE": partial(compiled, ao.LoadedDiCE(discount=DISCOUNT, gae_lambda=0.0)),
+        "DiCE": compiled(ao.DiCE(discount=DISCOUNT), critic=False),
+        "Mao et al.": compiled(ao.DiCEWithBaseline(discount=DISCOUNT)),
+        "LVC": compiled(ao.LVC(discount=DISCOUNT)),
+        "Loaded DiCE": compiled(ao.LoadedDiCE(discount=DISCOUNT, gae_lambda=0.0)),
         "All-actions, exact Q": all_actions,
     }
 
