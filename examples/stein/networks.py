@@ -134,7 +134,5 @@ class StatePsi(MlpPsi):
     def forward(self, states: Tensor, centres: Tensor) -> OfActions:
         return lambda a: MlpPsi.forward(self, states, centres)(0 * a)
 
-    later = MlpPsi.variate
-
 
 PSI = {"linear": LinearPsi, "quadratic": QuadraticPsi, "mlp": MlpPsi, "state": StatePsi}
