@@ -23,7 +23,7 @@ def update(agent: Agent, samples: Samples) -> None:
         few = Samples(*parts)
         policy = agent.policy(few.states)
         inputs = agent.estimator_inputs(few, policy)
-        if clip:
+        if clip is not None:
             loss = -control.clipped_ppo(**inputs, clip=clip) / scale
         else:
             gain = ao.loaded_dice(**inputs, discount=1.0, dice_lambda=0.0, time_axis=None)

@@ -206,6 +206,20 @@ def test_the_quick_comparisons(name, quick):
     assert len({each["returns"][0][-1] for each in curves.values()}) > 1
 
 
+def test_a_clip_of_zero_still_clips(tmp_path, monkeypatch):
+    clips = []
+    clipped_ppo = control.clipped_ppo
+
+    def recording(*, clip, **inputs):
+        clips.append(clip)
+        return clipped_ppo(clip=clip, **inputs)
+
+    monkeypatch.setattr(control, "clipped_ppo", recording)
+    training.train(replace(SMALL, clip=0.0, epochs=1), 2 * 320, stein_ppo.update, tmp_path)
+    assert clips == [0.0] * 4
+    assert [path.name.startswith("stein_ppo_clipped") for path in tmp_path.iterdir()] == [True]
+
+
 def test_the_quick_study(quick):
     baselines = quick("stein_variance")["late"]["baselines"]
     assert list(baselines) == ["value", "state", *map(str, ACTION_DEPENDENT)]

@@ -18,7 +18,7 @@ def file_name(task: str) -> str:
 
 
 def stem(settings: Settings) -> str:
-    clipped = "_clipped" * bool(settings.clip)
+    clipped = "" if settings.clip is None else "_clipped"
     return f"stein_{settings.algorithm}{clipped}_{file_name(settings.task)}"
 
 
